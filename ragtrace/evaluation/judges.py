@@ -33,6 +33,8 @@ class Case:
     reference: str | None = None
     context: tuple[str, ...] | None = None
     cited: tuple[str, ...] | None = None
+    # Any one of them is right.
+    answers: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,16 +2,16 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ragtrace.contract.errors import MissingExtraError, RagtraceError
+from ragtrace.contract.errors import MissingExtraError
 from ragtrace.language.llm import Model, ModelConfig
+from ragtrace.language.local_models import loading
 from ragtrace.pipeline.config import MINILM, SENTENCE_TRANSFORMERS
 from ragtrace.pipeline.parts import Passage, Recent, SearchQuery
 
@@ -33,17 +33,6 @@ _UNRELATED = (
 _ENGLISH_ONLY = "ms-marco"
 # A batch is padded to its longest text, so small ones are quicker on a CPU.
 _RERANKER_BATCH = 4
-
-
-@contextmanager
-def loading(name: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # The hub, transformers and ONNX Runtime share no exception type.
-        raise RagtraceError(
-            f"the model {name} could not be loaded ({type(error).__name__}). Check its name. "
-            "The first use downloads it from Hugging Face, so it needs the network once."
-        ) from error
 
 
 def _is_mostly_latin(text: str) -> bool:

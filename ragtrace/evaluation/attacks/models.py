@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from ragtrace.contract.errors import MissingExtraError
 from ragtrace.evaluation.attacks.perturbation import Sentence
 from ragtrace.evaluation.attacks.substitution import Proposer, Similarity
+from ragtrace.language.local_models import load_transformer
 from ragtrace.pipeline.config import MINILM, SENTENCE_TRANSFORMERS
-from ragtrace.pipeline.models import Embedder, loading
+from ragtrace.pipeline.models import Embedder
 
 _TOP_PREDICTIONS = 5
 
@@ -32,16 +32,7 @@ def load_similarity(name: str) -> Similarity:
 
 def load_masked_model(name: str) -> Proposer:
     """Masks each word in turn, and proposes the five likeliest other whole words. So the query keeps its length."""
-    try:
-        import torch
-        import transformers
-    except ImportError:
-        raise MissingExtraError("The bert attack", "models") from None
-    transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
-    transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
-    with loading(name):
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-        model = transformers.AutoModelForMaskedLM.from_pretrained(name).eval()
+    tokenizer, model = load_transformer(name, "AutoModelForMaskedLM", "The bert attack")
 
     def whole_word(token: int) -> str | None:
         word = str(tokenizer.decode([token])).strip()
@@ -53,8 +44,7 @@ def load_masked_model(name: str) -> Proposer:
 
     def predict(texts: list[str]) -> list[list[int]]:
         inputs = tokenizer(texts, padding=True, truncation=True, return_tensors="pt")
-        with torch.inference_mode():
-            logits = model(**inputs).logits
+        logits = model(**inputs).logits
         masks = inputs["input_ids"] == tokenizer.mask_token_id
         best = (row[mask][:1].topk(_PREDICTIONS_READ).indices for row, mask in zip(logits, masks, strict=True))
         return [tokens.flatten().tolist() for tokens in best]
