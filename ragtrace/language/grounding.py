@@ -10,8 +10,8 @@ from itertools import pairwise
 from ragtrace._util.words import sentences, terms
 
 # Thai, Japanese, Chinese and Korean have no word ends to respect: particles and endings attach directly.
-_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7a3\U00020000-\U0002fa1f"
-_LETTER = rf"[^\W\d_{_UNSPACED}]"
+UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7a3\U00020000-\U0002fa1f"
+_LETTER = rf"[^\W\d_{UNSPACED}]"
 _PIECE = re.compile(rf"\d+|{_LETTER}+|[^\s-]")
 _IS_LETTER = re.compile(_LETTER).match
 _THOUSANDS_COMMA = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
@@ -34,6 +34,10 @@ def contains_phrase(text: str, phrase: str) -> bool:
     """`25` is in `25 days` and `25%`, but not in `125`, `2.25` or `25,000`. An English plural ending is allowed."""
     pattern = _pattern(phrase)
     return pattern is not None and pattern.search(_fold(text)) is not None
+
+
+def without_citations(text: str) -> str:
+    return _CITATION.sub(" ", text)
 
 
 @lru_cache(maxsize=1024)
@@ -87,7 +91,7 @@ class _Sentence:
 
 def check_grounding(answer: str, passages: Iterable[str]) -> Grounding:
     """By shared words, numbers and negation."""
-    claims = [_read(_REPLY_WORD.sub("", text)) for text in sentences(_CITATION.sub(" ", answer))]
+    claims = [_read(_REPLY_WORD.sub("", text)) for text in sentences(without_citations(answer))]
     evidence = [sentence for passage in passages for sentence in _read_passage(passage)]
     backed = [_is_backed(claim, evidence) for claim in claims if claim.terms]
     return Grounding(all(backed), sum(backed) / len(backed)) if backed else Grounding(None, None)
@@ -109,7 +113,7 @@ def _contradicts(claim: _Sentence, sentence: _Sentence) -> bool:
 
 @lru_cache(maxsize=4096)
 def _read_passage(passage: str) -> tuple[_Sentence, ...]:
-    return tuple(_read(text) for text in sentences(_CITATION.sub(" ", passage)))
+    return tuple(_read(text) for text in sentences(without_citations(passage)))
 
 
 def _read(text: str) -> _Sentence:
