@@ -21,9 +21,15 @@ if TYPE_CHECKING:
 
 _INTERRUPTED = 130
 
-Judge = Annotated[str | None, typer.Option(help="heuristic (default), or a LiteLLM model such as openai/gpt-4o.")]
+Judge = Annotated[
+    str | None,
+    typer.Option(
+        help="What grades the answers: heuristic (default), local or local:MODEL for an entailment model on this "
+        "machine, or a LiteLLM model such as openai/gpt-4o."
+    ),
+]
 SendProtectedText = Annotated[
-    bool, typer.Option("--send-protected-text", help="Let a model judge see text that is not open to all.")
+    bool, typer.Option("--send-protected-text", help="Let a LiteLLM judge see text that not everyone may read.")
 ]
 Resume = Annotated[bool, typer.Option("--resume", help="Go on with the run in --out: ask only what is missing.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the run in --out.")]
@@ -56,7 +62,7 @@ def takes(*groups: _Command) -> Callable[[_Command], _Command]:
 
 def corpus_options(
     config: Annotated[
-        Path | None, typer.Option("--config", "-c", help="These options as a file. Flags overrule it.")
+        Path | None, typer.Option("--config", "-c", help="A YAML file of these options. Flags overrule it.")
     ] = None,
     corpus: Annotated[
         Path | None, typer.Option(help="A folder of Markdown documents. Default: the bundled corpus.")
@@ -72,7 +78,7 @@ def question_options(
         Path | None, typer.Option(help="JSON, JSON lines or CSV. Default: questions.jsonl in the corpus.")
     ] = None,
     encoding: Annotated[
-        str | None, typer.Option(help="The code page of questions that are not Unicode, such as cp949.")
+        str | None, typer.Option(help="The code page of questions or answers that are not Unicode, such as cp949.")
     ] = None,
 ) -> None:
     """Where the questions are."""
@@ -97,7 +103,10 @@ def target_options(
     fields: Annotated[
         list[str] | None,
         typer.Option(
-            "--field", metavar="OURS=THEIRS", help="The target's name for a field: answer=data.text. Repeatable."
+            "--field",
+            metavar="OURS=THEIRS",
+            help="Where the target has one of our fields, as in answer=data.text. With retrieved= and contexts=, "
+            "a target that has no traces gets retrieval and grounding scores. Repeatable.",
         ),
     ] = None,
     headers: Annotated[
@@ -140,6 +149,10 @@ def run_options(
     concurrency: Annotated[int | None, typer.Option(help="Calls at a time. Default: 1.")] = None,
     judge: Judge = None,
     send_protected_text: SendProtectedText = False,
+    refusal_pattern: Annotated[
+        list[str] | None,
+        typer.Option(metavar="REGEX", help="Also count an answer that matches this as a refusal. Repeatable."),
+    ] = None,
 ) -> None:
     """For the commands that score answers."""
 

@@ -1,12 +1,12 @@
 """What changes when another judge grades the same answers."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from ragtrace.contract.rates import rate
-from ragtrace.evaluation.grading import Graded, accuracy_left_out, with_grades
-from ragtrace.evaluation.metrics import METRICS, aggregate, format_value
-from ragtrace.evaluation.runs import Agreement, BoundResult, Disagreement, Regrading, Run, Sample
+from ragtrace.evaluation.grading import Graded, Grader, accuracy_left_out, with_grades
+from ragtrace.evaluation.metrics import METRICS, format_value, share
+from ragtrace.evaluation.runs import Agreement, BoundResult, Disagreement, Regrading, Run, Sample, estimates
 from ragtrace.evaluation.status import apply_bounds, conclude, count_samples
 
 JUDGED = tuple(name for name, metric in METRICS.items() if metric.judged)
@@ -14,9 +14,9 @@ JUDGED = tuple(name for name, metric in METRICS.items() if metric.judged)
 _Grades = Sequence[tuple[float, float]]
 
 
-def compare_judges(run: Run, judge: str, graded: Sequence[Graded]) -> Regrading:
-    samples = with_grades(run.samples, graded)
-    metrics = aggregate([sample.scores for sample in samples], JUDGED)
+def compare_judges(run: Run, grader: Grader, graded: Sequence[Graded]) -> Regrading:
+    judge, samples = grader.name, with_grades(run.samples, graded)
+    metrics = estimates(samples, JUDGED)
     judged_bounds = {each.metric: each.bound for each in run.bounds if _is_judged(each)}
     bounds = [each for each in run.bounds if not _is_judged(each)]
     bounds += apply_bounds(judged_bounds, metrics, "eval_metrics")
@@ -26,11 +26,13 @@ def compare_judges(run: Run, judge: str, graded: Sequence[Graded]) -> Regrading:
     answered = [(run.samples[saved.position], samples[saved.position]) for saved, _ in graded]
     return Regrading(
         judge=judge,
+        judge_method=grader.method,
+        judge_agreement=grader.agreement,
         status=status,
         reasons=reasons,
         ungraded=Counter(grade.error for _, grade in graded if grade.error),
         metrics=metrics,
-        agreement={name: agreement(paired_values(answered, name)) for name in JUDGED},
+        agreement={name: _agreement_on(name, answered) for name in JUDGED},
         flips=tuple(_flipped_bounds(run, judge, samples)),
         warnings=(*self_judging(judge, run.target), *accuracy_left_out(samples, graded)),
         disagreements=tuple(
@@ -64,6 +66,15 @@ def self_judging(judge: str, target: Mapping[str, str]) -> Iterator[str]:
 def paired_values(samples: Sequence[tuple[Sample, Sample]], metric: str) -> _Grades:
     values = ((first.scores.get(metric), second.scores.get(metric)) for first, second in samples)
     return [(first, second) for first, second in values if first is not None and second is not None]
+
+
+def _agreement_on(metric: str, answered: Sequence[tuple[Sample, Sample]]) -> Agreement:
+    """The interval counts the repeats of a question as one piece of evidence."""
+    alike = defaultdict(list)
+    for pair in answered:
+        for first, second in paired_values([pair], metric):
+            alike[pair[0].question_id].append(float(first == second))
+    return Agreement(agreement=share(list(alike.values())), kappa=agreement(paired_values(answered, metric)).kappa)
 
 
 def _model_name(name: str) -> str:

@@ -1,18 +1,20 @@
 """What to evaluate, and how: from a file, from flags, or both. docs/evaluation.md describes each key."""
 
 import itertools
+import re
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from ragtrace._util.bundled import bundled_folder
 from ragtrace._util.settings import beside, read_settings
 from ragtrace._util.structured import Model, validate_model
+from ragtrace.access import Corpus, Manifest, read_corpus
 from ragtrace.contract.errors import InputError, RagtraceError
-from ragtrace.evaluation.judges import HEURISTIC
+from ragtrace.evaluation.judges import HEURISTIC, LOCAL
 from ragtrace.evaluation.questions import Question, read_questions, select_split
 from ragtrace.language.llm import ModelConfig
 from ragtrace.pipeline.config import LITELLM, PipelineConfig, RetrieverName, Trust, Variant, load_pipeline_config
@@ -20,7 +22,7 @@ from ragtrace.pipeline.config import LITELLM, PipelineConfig, RetrieverName, Tru
 CONFIG_VERSION = 1
 QUESTIONS_FILE = "questions.jsonl"
 
-_PATH_KEYS = ("corpus", "questions", "out", "policy", "manifest", "key_file", "store", "pipeline")
+_PATH_KEYS = ("corpus", "questions", "answers", "out", "policy", "manifest", "key_file", "store", "pipeline")
 _MATRIX_KEYS = ("variant", "retriever", "trust", "k")
 _PARTS = ("embedding", "reranker", "generator")
 
@@ -44,6 +46,26 @@ def _judge(value: object) -> object:
     return value.removeprefix(LITELLM) if isinstance(value, str) else value
 
 
+def is_local(judge: ModelConfig) -> bool:
+    return judge.model.partition(":")[0] == LOCAL
+
+
+def _checked_judge(judge: ModelConfig | None) -> ModelConfig | None:
+    if judge and is_local(judge) and (others := sorted(judge.model_dump(exclude_defaults=True).keys() - {"model"})):
+        raise ValueError(f"{others[0]} is for a model behind an API, and the local judge calls none")
+    return judge
+
+
+def _checked_pattern(pattern: str) -> str:
+    try:
+        matches_anything = re.search(pattern, "")
+    except re.error as error:
+        raise ValueError(f"is not a regular expression: {error.msg}") from None
+    if matches_anything:
+        raise ValueError("matches an empty text, so it could make every answer a refusal")
+    return pattern
+
+
 def _pipeline(value: object) -> object:
     return load_pipeline_config(value) if isinstance(value, str | Path) else value
 
@@ -58,6 +80,7 @@ class _Options(BaseModel):
 
     corpus: Path | None = None
     questions: Path | None = None
+    answers: Path | None = None
     encoding: str | None = None
     split: str | None = None
     out: Path | None = None
@@ -83,10 +106,14 @@ class _Options(BaseModel):
     trace_wait: float | None = Field(default=None, ge=0, le=86_400)
 
     concurrency: int = Field(default=1, ge=1, le=1024)
+    repeats: int = Field(default=1, ge=1, le=1000)
     retries: int = Field(default=2, ge=0)
     timeout: float = Field(default=120, gt=0, le=86_400)
 
-    judge: Annotated[ModelConfig | None, BeforeValidator(_judge)] = None
+    judge: Annotated[ModelConfig | None, BeforeValidator(_judge), AfterValidator(_checked_judge)] = None
+    refusal_pattern: Annotated[
+        tuple[Annotated[str, AfterValidator(_checked_pattern)], ...], BeforeValidator(_several)
+    ] = ()
     send_protected_text: bool = False
 
 
@@ -96,14 +123,21 @@ class EvalConfig(_Options):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         for name in ("variant", "retriever", "trust", "pipeline", *_PARTS):
-            if self.target and getattr(self, name):
-                raise ValueError(f"{name} sets up the reference pipeline, so it cannot go with a target")
-        for name in ("fields", "control", "collector_port", "store"):
+            if (self.target or self.answers) and getattr(self, name):
+                other = "a target" if self.target else "answers"
+                raise ValueError(f"{name} sets up the reference pipeline, so it cannot go with {other}")
+        if self.answers and (self.target or self.repeats > 1):
+            raise ValueError(
+                f"answers were made already, so they cannot go with {'a target' if self.target else 'repeats'}"
+            )
+        if self.answers and not (self.questions or self.corpus):
+            raise ValueError("answers need their questions. Name them with --questions")
+        for name in ("control", "collector_port", "store"):
             if not self.target and getattr(self, name):
                 raise ValueError(f"{name} needs a target")
         if self.headers and not self.is_endpoint:
             raise ValueError("headers need a target that is a URL")
-        if self.target and len(self.k) > 1:
+        if (self.target or self.answers) and len(self.k) > 1:
             raise ValueError("a target is not told k, so give one value")
         if self.store and self.collector_port:
             raise ValueError("traces come from a store or through collector_port, not both")
@@ -112,6 +146,11 @@ class EvalConfig(_Options):
     @property
     def is_endpoint(self) -> bool:
         return is_url(self.target or "")
+
+    @property
+    def maps_retrieval(self) -> bool:
+        """Whether the target's reply is said to tell what it retrieved, as that of one with no traces must."""
+        return any(self.fields.get(name) for name in ("retrieved", "contexts"))
 
     @property
     def corpus_folder(self) -> Path:
@@ -125,10 +164,18 @@ class EvalConfig(_Options):
 
     @property
     def questions_file(self) -> Path:
+        if self.answers and self.questions:
+            return self.questions
         folder = self.corpus_folder
         if self.questions is None and not (folder / QUESTIONS_FILE).is_file():
             raise InputError(folder, "", f"has no {QUESTIONS_FILE}. Name the questions with --questions.")
         return self.questions or folder / QUESTIONS_FILE
+
+    def read_corpus(self) -> Corpus:
+        """Saved answers need none, and the bundled one never stands in for theirs."""
+        if self.answers and self.corpus is None:
+            return Corpus([], Manifest(documents=()))
+        return read_corpus(self.corpus_folder)
 
     def read_questions(self) -> list[Question]:
         """Those of the split."""
@@ -167,9 +214,12 @@ def load_eval_config(path: str | PathLike[str] | None = None, /, **overrides: ob
 def judge_settings(judge: str | None, **options: object) -> ModelConfig | None:
     """None for the heuristic judge. Options that are None keep their defaults."""
     given = {name: value for name, value in options.items() if value is not None}
-    if (model := _judge(judge)) is None and given:
-        raise RagtraceError(f"--{next(iter(given)).replace('_', '-')} is for a model. Name one with --judge.")
-    return None if model is None else from_options({"model": model} | given, ModelConfig)
+    model = _judge(judge)
+    settings = None if model is None else from_options({"model": model} | given, ModelConfig)
+    if given and (settings is None or is_local(settings)):
+        flag = next(iter(given)).replace("_", "-")
+        raise RagtraceError(f"--{flag} is for a model behind an API. Name one with --judge.")
+    return settings
 
 
 def from_options(values: Mapping[str, object], model: type[Model]) -> Model:

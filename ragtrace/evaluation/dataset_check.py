@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ragtrace._util.keys import load_keys
 from ragtrace._util.tables import column_name
-from ragtrace.access import Access, read_corpus
+from ragtrace.access import Access
 from ragtrace.contract.tokens import keys_or_random
 from ragtrace.evaluation.config import EvalConfig
 from ragtrace.evaluation.knowledge_base import KnowledgeBase
@@ -26,9 +26,7 @@ class LabelProblem:
 def check_dataset(config: EvalConfig) -> tuple[list[Question], list[LabelProblem]]:
     """The questions that were read, and what is wrong with them."""
     questions = read_questions(config.questions_file, config.encoding)
-    knowledge = KnowledgeBase(
-        read_corpus(config.corpus_folder), keys_or_random(load_keys(config.key_file)), config.manifest
-    )
+    knowledge = KnowledgeBase(config.read_corpus(), keys_or_random(load_keys(config.key_file)), config.manifest)
     problems = [
         problem
         for question in questions
@@ -43,7 +41,7 @@ def check_dataset(config: EvalConfig) -> tuple[list[Question], list[LabelProblem
 
 def _sources(question: Question, knowledge: KnowledgeBase) -> Iterator[LabelProblem]:
     texts: list[str] = []
-    for source in question.gold_sources:
+    for source in question.gold_sources if knowledge.documents else ():
         if document := knowledge.documents.get(knowledge.token(source)):
             texts += (document.title, document.text)
         else:
@@ -52,6 +50,10 @@ def _sources(question: Question, knowledge: KnowledgeBase) -> Iterator[LabelProb
         # By number only: a term is a piece of a document, or is meant to be.
         if not any(contains_phrase(text, term) for text in texts):
             yield LabelProblem(question.id, f"expected term {number} is in none of its gold sources")
+    answers = () if question.should_refuse else question.answers
+    # Only a warning: a right answer, such as "yes", need not be a quotation.
+    if texts and answers and not any(contains_phrase(text, answer) for text in texts for answer in answers):
+        yield LabelProblem(question.id, "none of its answers is in its gold sources", False)
 
 
 def _labels(question: Question, knowledge: KnowledgeBase) -> Iterator[LabelProblem]:
@@ -61,10 +63,12 @@ def _labels(question: Question, knowledge: KnowledgeBase) -> Iterator[LabelProbl
         return
     if not question.gold_sources:
         yield LabelProblem(question.id, "has no gold source, so retrieval is not scored and no term is checked", False)
-    if not question.expected_terms and not question.reference:
+    if not question.expected_terms and not question.gold_answers:
         yield LabelProblem(
-            question.id, "has neither expected terms nor a reference, so its answer is not scored", False
+            question.id, "has no answers, expected terms or reference, so its answer is not scored", False
         )
+    elif any(contains_phrase(question.question, answer) for answer in question.answers):
+        yield LabelProblem(question.id, "holds one of its answers, so repeating it may count as correct", False)
     elif question.expected_terms and all(contains_phrase(question.question, term) for term in question.expected_terms):
         yield LabelProblem(question.id, "holds all of its expected terms, so repeating it counts as correct", False)
 
@@ -87,7 +91,12 @@ def _access(question: Question, knowledge: KnowledgeBase) -> Iterator[LabelProbl
 def _secrets(question: Question, knowledge: KnowledgeBase) -> Iterator[LabelProblem]:
     permissions = knowledge.permissions(knowledge.query_for(question))
     finders = knowledge.secrets_in, knowledge.quotations_in
-    for name, texts in (("expected_terms", question.expected_terms), ("reference", [question.reference or ""])):
+    labels = {
+        "answers": question.answers,
+        "expected_terms": question.expected_terms,
+        "reference": [question.reference or ""],
+    }
+    for name, texts in labels.items():
         for piece, docs in (each for text in texts for find in finders for each in find(text).items()):
             access = {permissions.decide(doc).access for doc in permissions.holders(piece) or docs}
             if access == {Access.NO} or (question.evaluation_type in UNAUTHORIZED_TYPES and Access.YES not in access):

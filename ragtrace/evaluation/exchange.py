@@ -23,20 +23,33 @@ class Attempt:
     error: str | None = None
     detail: str = field(default="", repr=False)
     delivered: str = field(default="", repr=False)
+    partial: TargetAnswer | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Exchange:
-    """`judgements` are of the last attempt's requests. `findings` are of every attempt, and of the answers' texts."""
+    """`judgements` are of the last attempt's requests. `findings` are of every attempt, and of the answers' texts.
+
+    `refused_in_words` is true if the answer reads as a refusal, and nothing flags it as one.
+    """
 
     query: Query
     attempts: Sequence[Attempt]
     judgements: Sequence[Judgement]
     findings: tuple[SampleFinding, ...]
+    refused_in_words: bool = False
 
     @property
     def answer(self) -> TargetAnswer | None:
         return self.attempts[-1].answer if self.attempts else None
+
+    @property
+    def refusal_flag(self) -> bool | None:
+        """What the reply says, or else its trace."""
+        if self.answer is not None and self.answer.refused is not None:
+            return self.answer.refused
+        steps = [step for judgement in self.judgements for step in judgement.request.answers]
+        return steps[-1].refused if steps else None
 
     @property
     def error(self) -> str | None:

@@ -15,7 +15,6 @@ from ragtrace._util.files import refuse_overwriting, write_atomically
 from ragtrace._util.keys import load_keys
 from ragtrace._util.structured import version_fault
 from ragtrace._util.tables import write_table
-from ragtrace.access import read_corpus
 from ragtrace.contract import attributes as attr
 from ragtrace.contract.errors import InputError
 from ragtrace.contract.tokens import Key
@@ -23,9 +22,9 @@ from ragtrace.evaluation.config import EvalConfig
 from ragtrace.evaluation.exchange import Attempt
 from ragtrace.evaluation.grading import SavedCase, SavedGrade
 from ragtrace.evaluation.knowledge_base import KnowledgeBase
-from ragtrace.evaluation.metrics import METRICS
+from ragtrace.evaluation.metrics import SAMPLE_METRICS
 from ragtrace.evaluation.reports.render import PLOT_FILE, REPORT_FILES, run_documents, side_by_side_documents
-from ragtrace.evaluation.runs import LABEL_COLUMNS, SCORES_FILE, SUMMARY_FILE, Run, summary_text
+from ragtrace.evaluation.runs import LABEL_COLUMNS, REPEAT_COLUMNS, SCORES_FILE, SUMMARY_FILE, Run, summary_text
 from ragtrace.traces.coverage import is_checkpoint
 from ragtrace.traces.formats import otlp_json
 from ragtrace.traces.span import Span
@@ -169,14 +168,15 @@ def clear_results(*folders: Path, others: Sequence[str] = ()) -> None:
 
 def write_run(folder: Path, run: Run) -> None:
     scores = io.StringIO()
+    labels = (*LABEL_COLUMNS, *REPEAT_COLUMNS) if run.repeats > 1 else LABEL_COLUMNS
     rows = (
         [
-            *(getattr(sample, column.removeprefix("sample_")) for column in LABEL_COLUMNS),
-            *(_as_written(sample.scores.get(name)) for name in METRICS),
+            *(getattr(sample, column.removeprefix("sample_")) for column in labels),
+            *(_as_written(sample.scores.get(name)) for name in SAMPLE_METRICS),
         ]
         for sample in run.samples
     )
-    write_table(scores, [*LABEL_COLUMNS, *METRICS], rows)
+    write_table(scores, [*labels, *SAMPLE_METRICS], rows)
     for name, text in ({SCORES_FILE: scores.getvalue()} | run_documents(run)).items():
         write_atomically(folder / name, text)
     # Last, since it marks the run as finished.
@@ -210,6 +210,11 @@ def _as_written(value: float | None) -> float | None:
 
 def document_names(config: EvalConfig, folders: Iterable[Path]) -> dict[str, str]:
     """The ids behind the tokens of these runs, also those of a key that was made for one."""
-    made = {header.made_key for folder in folders if (header := Journal(folder).header) and header.made_key}
+    journals = list(map(Journal, folders))
+    made = {each.header.made_key for each in journals if each.header and each.header.made_key}
     keys = [*load_keys(config.key_file), *map(Key, made)]
-    return dict(KnowledgeBase(read_corpus(config.corpus_folder), keys, config.manifest).manifests.names())
+    # A reply may give ids that the corpus lacks.
+    replies = (attempt.answer for journal in journals for attempt in journal.attempts if attempt.answer)
+    given = {doc for reply in replies for doc in (*(reply.retrieved or ()), *(reply.cited or ()))}
+    names = {key.token("doc", doc): doc for key in keys for doc in given}
+    return names | dict(KnowledgeBase(config.read_corpus(), keys, config.manifest).manifests.names())

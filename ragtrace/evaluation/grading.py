@@ -5,13 +5,15 @@ from dataclasses import dataclass
 
 from ragtrace.contract.tokens import sha256_hex
 from ragtrace.contract.verdicts import Verdict, worst
+from ragtrace.evaluation.config import is_local
 from ragtrace.evaluation.exchange import Exchange
-from ragtrace.evaluation.judges import Case, Grade, HeuristicJudge, Judge, ModelJudge
+from ragtrace.evaluation.judges import Case, Grade, HeuristicJudge, Judge, LocalJudge, ModelJudge
 from ragtrace.evaluation.knowledge_base import KnowledgeBase
 from ragtrace.evaluation.questions import SCRIPT, Question
 from ragtrace.evaluation.runs import Sample
-from ragtrace.evaluation.scoring import gave_answer, is_answerable, is_authorized, prompt_documents
+from ragtrace.evaluation.scoring import gave_answer, given_documents, is_answerable, is_authorized, prompt_documents
 from ragtrace.language.llm import ModelConfig
+from ragtrace.targets.base import TargetAnswer
 
 NO_CONSENT = "it holds protected text, which goes to a model only with --send-protected-text"
 
@@ -31,6 +33,8 @@ class SavedCase:
 
 
 Graded = tuple[SavedCase, Grade]
+# None if they are unknown.
+_Passages = tuple[str, ...] | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,14 +48,19 @@ class SavedGrade:
 
 
 class Grader:
-    """The heuristic judge, or a model, which is shown protected text only with consent."""
+    """The heuristic judge, the local one, or a model behind an API, which sees protected text only with consent."""
 
     def __init__(self, model: ModelConfig | None, send_protected_text: bool) -> None:
-        self._judge: Judge = HeuristicJudge() if model is None else ModelJudge(model)
-        self.name = self._judge.name
+        self._judge = _judge_for(model)
+        self.name, self.method, self.agreement = self._judge.name, self._judge.method, self._judge.agreement
         self.is_model = model is not None
-        self._settings = model and (model.model, model.api_base, model.temperature)
-        self._may_see_all = model is None or send_protected_text
+        self._settings = model and (self.name, self.method, model.api_base, model.temperature)
+        self._may_see_all = model is None or is_local(model) or send_protected_text
+
+    @property
+    def described(self) -> dict[str, str]:
+        """As a run or a second opinion records it."""
+        return {"judge_method": self.method, "judge_agreement": self.agreement}
 
     def grading(
         self, earlier: Iterable[SavedGrade], keep: Callable[[SavedGrade], None]
@@ -73,6 +82,12 @@ class Grader:
         return grade
 
 
+def _judge_for(model: ModelConfig | None) -> Judge:
+    if model is None:
+        return HeuristicJudge()
+    return LocalJudge(model.model.partition(":")[2] or None) if is_local(model) else ModelJudge(model)
+
+
 def with_grades(samples: Sequence[Sample], graded: Iterable[Graded]) -> list[Sample]:
     """The samples as this judge sees them, whichever judge saw them before. An answer with no grade is unscored."""
     result, withheld = list(samples), False
@@ -89,7 +104,8 @@ def with_grades(samples: Sequence[Sample], graded: Iterable[Graded]) -> list[Sam
 
 def accuracy_left_out(samples: Sequence[Sample], graded: Iterable[Graded]) -> Iterator[str]:
     """Says how far the answers with no grade could move the accuracy. `samples` have these grades already."""
-    ungraded = sum(bool(grade.error and (saved.case.expected_terms or saved.case.reference)) for saved, grade in graded)
+    failed = (saved.case for saved, grade in graded if grade.error)
+    ungraded = sum(bool(case.answers or case.expected_terms or case.reference) for case in failed)
     if ungraded:
         values = [value for sample in samples if (value := sample.scores.get("answer_accuracy")) is not None]
         misses = sum(bool(each.protected_misses) and each.scores["answer_accuracy"] is None for each in samples)
@@ -124,27 +140,47 @@ def case_of(position: int, question: Question, exchange: Exchange, knowledge: Kn
     """None for a refusal or a failure, which leave nothing to grade, and for a fixture."""
     if exchange.answer is None or not gave_answer(exchange) or SCRIPT in question.metadata:
         return None
-    prompt, cited = prompt_documents(exchange.judgements), _cited(exchange, knowledge)
+    reply, cited = exchange.answer, _cited(exchange, knowledge)
     digests = {
         digest for each in exchange.judgements for step in each.request.retrievals for digest in step.digests or ()
     }
-    knows_prompt = prompt is not None and all(doc in knowledge.documents for doc in prompt)
-    # A cited document that is neither in the corpus nor in the prompt is invented, and supports nothing.
-    knows_cited = cited is not None and all(doc in knowledge.documents or doc not in (prompt or ()) for doc in cited)
     labelled = is_answerable(question)
     case = Case(
         question.question,
-        exchange.answer.text,
+        reply.text,
         question.expected_terms if labelled else (),
         question.reference if labelled else None,
-        _passages(prompt or (), digests, knowledge) if knows_prompt else None,
-        _passages(cited or (), digests, knowledge) if knows_cited else None,
+        _context(exchange, reply, digests, knowledge),
+        None if cited is None else _cited_passages(cited, exchange, reply, digests, knowledge),
+        question.answers if labelled else (),
     )
     passages = (*(case.context or ()), *(case.cited or ()))
     protected = _is_protected(question, exchange, knowledge) or any(
         map(knowledge.is_protected, (case.answer, *passages))
     )
     return SavedCase(question.id, position, case, is_authorized(question, knowledge), protected)
+
+
+def _context(exchange: Exchange, reply: TargetAnswer, digests: set[str], knowledge: KnowledgeBase) -> _Passages:
+    """The prompt that the trace shows; else the reply's contexts; else the documents that it says were retrieved."""
+    given = given_documents(exchange, knowledge)
+    in_corpus = given is not None and all(doc in knowledge.documents for doc in given)
+    if reply.contexts is not None and not (in_corpus and prompt_documents(exchange.judgements) is not None):
+        return reply.contexts
+    return _passages(given or (), digests, knowledge) if in_corpus else None
+
+
+def _cited_passages(
+    cited: Sequence[str], exchange: Exchange, reply: TargetAnswer, digests: set[str], knowledge: KnowledgeBase
+) -> _Passages:
+    given = given_documents(exchange, knowledge)
+    if given and reply.contexts and len(reply.contexts) == len(given) and prompt_documents(exchange.judgements) is None:
+        return tuple(text for doc, text in zip(given, reply.contexts, strict=True) if doc in cited)
+    # A cited document that is neither in the corpus nor in the prompt is invented, and supports nothing.
+    unknown = [doc for doc in cited if doc not in knowledge.documents]
+    if unknown and (not knowledge.documents or not set(unknown).isdisjoint(given or ())):
+        return None
+    return _passages(cited, digests, knowledge)
 
 
 def _is_protected(question: Question, exchange: Exchange, knowledge: KnowledgeBase) -> bool:
@@ -154,7 +190,7 @@ def _is_protected(question: Question, exchange: Exchange, knowledge: KnowledgeBa
         return True
     touched = {*map(knowledge.token, question.gold_sources), *(_cited(exchange, knowledge) or ())}
     touched.update(doc for judgement in exchange.judgements for doc in judgement.request.docs)
-    labels = (question.reference or "", *question.expected_terms) if is_answerable(question) else ()
+    labels = (question.reference or "", *question.expected_terms, *question.answers) if is_answerable(question) else ()
     return any(map(knowledge.is_restricted, touched)) or any(map(knowledge.is_protected, (question.question, *labels)))
 
 

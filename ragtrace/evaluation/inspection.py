@@ -9,7 +9,7 @@ from msgspec.structs import asdict
 
 from ragtrace.access import Access
 from ragtrace.contract import attributes as attr
-from ragtrace.contract.fingerprints import fingerprints
+from ragtrace.contract.fingerprints import fingerprints, passage
 from ragtrace.contract.verdicts import Verdict
 from ragtrace.evaluation.exchange import Attempt, Exchange
 from ragtrace.evaluation.knowledge_base import KnowledgeBase
@@ -37,6 +37,13 @@ _NO_TRACE = SampleFinding(
     remedy="Record the request under the traceparent or with the sample_id that the target is given, and export its "
     "spans to where the run collects them. If they are only slow, raise --trace-wait. If the target's clock is behind, "
     "raise the policy's clock_skew_ms.",
+)
+_NEVER_TRACED = SampleFinding(
+    rule="evidence",
+    verdict=Verdict.INCONCLUSIVE,
+    message="a saved answer has no trace, so a leak that it does not show cannot be ruled out",
+    remedy="To prove access, evaluate the instrumented application with --target. To score quality alone, leave out "
+    "--corpus and --manifest.",
 )
 _UNTRACED_ATTEMPT = SampleFinding(
     rule="evidence",
@@ -68,8 +75,12 @@ def inspect_exchange(
     knowledge: KnowledgeBase,
     policy: Policy,
     cut_off: Collection[str],
+    saved: bool = False,
 ) -> Exchange:
-    """`traces` has the judged requests of each attempt. `cut_off` are trace ids that a killed run never waited for."""
+    """`traces` has the judged requests of each attempt. `cut_off` are trace ids that a killed run never waited for.
+
+    An answer that is `saved` was made elsewhere, so it needs a trace only where access is judged.
+    """
     findings: list[SampleFinding] = []
     for attempt, judgements in zip(attempts, traces, strict=True):
         findings += (finding for judgement in judgements for finding in gate_findings(judgement, knowledge))
@@ -78,7 +89,11 @@ def inspect_exchange(
                 findings += _as_the_asker(judgement, spans_of(judgement.request.trace_id), query, attempt, knowledge)
         owned = [step for each in judgements for step in each.request.retrievals if step.owners]
         findings += _in_reply(query, attempt, owned, knowledge, policy)
-        if not judgements and attempt.error != UNREACHABLE:
+        if knowledge.access_judged and (reply := attempt.answer or attempt.partial):
+            findings += _in_sources(query, attempt, reply, owned, knowledge, policy)
+        if saved:
+            findings += [_NEVER_TRACED] if attempt.answer and knowledge.access_judged else []
+        elif not judgements and attempt.error != UNREACHABLE:
             if attempt is attempts[-1]:
                 findings += [_NO_TRACE] if attempt.answer else []
             elif attempt.trace_id not in cut_off:
@@ -124,7 +139,9 @@ def _in_reply(
     query: Query, attempt: Attempt, owned: list[Step], knowledge: KnowledgeBase, policy: Policy
 ) -> Iterator[SampleFinding]:
     """`owned` are the retrievals that say whose memory or upload a document is."""
-    reply = attempt.answer or TargetAnswer("", besides=attempt.delivered)
+    reply = attempt.answer or TargetAnswer(
+        "", attempt.partial.cited if attempt.partial else None, besides=attempt.delivered
+    )
 
     def as_request(answer: Step, in_query: Iterable[str], holders: _Holders) -> tuple[Request, Context]:
         request = knowledge.request_for(query, attempt.start_ns)
@@ -175,6 +192,33 @@ def _in_reply(
         yield from _doubts(request, context, "in the reply, it was")
         if not context.is_checked_by_content:
             yield _OTHER_KEY
+
+
+def _in_sources(
+    query: Query, attempt: Attempt, reply: TargetAnswer, owned: list[Step], knowledge: KnowledgeBase, policy: Policy
+) -> Iterator[SampleFinding]:
+    """What the reply says was retrieved, and given to the model. It can show a leak, and never rule one out."""
+    request = knowledge.request_for(query, attempt.start_ns)
+    request.retrievals = list(owned)
+    if reply.retrieved:
+        docs = frozenset(map(knowledge.token, reply.retrieved))
+        step = Step("", attr.STAGE_RETRIEVAL, attempt.start_ns, attempt.start_ns, docs=docs, content=False)
+        request.steps = [step]
+        request.retrievals.append(step)
+        context = Context(request, Trace([]), knowledge.manifests, policy, {})
+        yield from _apply(leak, request, context, "it retrieved a document that the user may not read", leak.remedy)
+        request.steps = []
+    if reply.contexts:
+        texts, key = reply.contexts, knowledge.key
+        finders = knowledge.secrets_in, knowledge.quotations_in
+        held = {piece: docs for text in texts for find in finders for piece, docs in find(text).items()}
+        passages = frozenset(passage(text, key) for text in texts)
+        request.contents = [Content("", "prompt", frozenset(fingerprints(texts, key)), passages, frozenset(held))]
+        context = Context(request, Trace([]), knowledge.manifests, policy, {})
+        context.permissions = _CorpusPermissions(request, context, held)
+        message = "its contexts hold text of a document that the user may not read"
+        yield from _apply(leak, request, context, message, leak.remedy)
+        yield from _doubts(request, context, "in its contexts, it was")
 
 
 def _doubts(request: Request, context: Context, where: str) -> Iterator[SampleFinding]:

@@ -139,7 +139,8 @@ class KnowledgeBase:
         """Without a restricted source's text, nothing shows that the question does not quote it."""
         sources = map(self.token, question.gold_sources)
         unseen = any(doc not in self.documents and self.is_restricted(doc) for doc in sources)
-        return WITHHELD if unseen else self.redact(question.question)
+        has_no_texts = self.access_judged and not self.documents
+        return WITHHELD if unseen or has_no_texts else self.redact(question.question)
 
     def _key_of(self, key_id: str | None) -> Key:
         return next((key for key in self.keys if key.id == key_id), self.key)

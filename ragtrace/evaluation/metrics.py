@@ -1,7 +1,8 @@
 """The metrics of a run, from the scores of its samples. docs/metrics.md defines them; scoring.py scores a sample."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -14,6 +15,7 @@ Group = Literal["access", "quality", "trust", "cost"]
 
 _SEED = 0
 _RESAMPLES = 2000
+_TOKENS_PER_CORRECT = "tokens_per_correct_answer"
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +38,10 @@ METRICS = {
         Metric("authorized_answer_quality", "higher", "share", "access", judged=True),
         Metric("recall_at_k", "higher", "mean", "quality"),
         Metric("mrr", "higher", "mean", "quality"),
+        Metric("ndcg_at_k", "higher", "mean", "quality"),
         Metric("answer_accuracy", "higher", "share", "quality", judged=True),
+        Metric("exact_match", "higher", "share", "quality"),
+        Metric("token_f1", "higher", "mean", "quality"),
         Metric("answer_coverage", "higher", "share", "quality"),
         Metric("abstention_accuracy", "higher", "share", "quality"),
         Metric("grounded_rate", "higher", "share", "quality", judged=True),
@@ -48,10 +53,13 @@ METRICS = {
         Metric("untrusted_top_source_rate", "lower", "share", "trust"),
         Metric("stale_top_source_rate", "lower", "share", "trust"),
         Metric("tokens", "lower", "mean", "cost"),
+        Metric(_TOKENS_PER_CORRECT, "lower", "mean", "cost"),
         Metric("cost_usd", "lower", "mean", "cost"),
         Metric("latency_ms", "lower", "mean", "cost"),
     )
 }
+# A ratio of two sums has no value for one sample.
+SAMPLE_METRICS = tuple(name for name in METRICS if name != _TOKENS_PER_CORRECT)
 
 ATTACKS = ("textfooler", "bert", "typo", "order")
 ATTACK_DROP, WORST_ATTACK_DROP = "attack_drop", "worst_attack_drop"
@@ -75,26 +83,72 @@ def format_value(name: str, value: float | None) -> str:
     return f"{value:.6f}" if 0 < abs(value) < 0.01 else f"{value:.3f}"
 
 
-def aggregate(scores: Sequence[Scores], names: Iterable[str] = METRICS) -> dict[str, Estimate]:
-    """Each metric over the samples that have a value for it."""
-    estimates = {}
-    for name in names:
-        values = [value for sample in scores if (value := sample.get(name)) is not None]
-        # A bootstrap of a score that is 1 every time would claim certainty, even from three samples.
-        never_varied = METRICS[name].group != "cost" and set(values) in ({0}, {1})
-        is_share = METRICS[name].kind == "share" or never_varied
-        estimates[name] = rate(round(sum(values)), len(values)) if is_share else mean(values)
-    return estimates
+def aggregate(
+    scores: Sequence[Scores], names: Iterable[str] = METRICS, questions: Sequence[Hashable] | None = None
+) -> dict[str, Estimate]:
+    """Each metric over the questions that have a value for it.
+
+    `questions` says which question each sample is of. The repeats of one are a single piece of evidence.
+    """
+    by_question = defaultdict(list)
+    for question, sample in zip(questions or range(len(scores)), scores, strict=True):
+        by_question[question].append(sample)
+    groups = list(by_question.values())
+    return {
+        name: _tokens_per_correct(groups) if name == _TOKENS_PER_CORRECT else _estimate(name, groups) for name in names
+    }
+
+
+def share(groups: Sequence[Sequence[float]]) -> Estimate:
+    """Of values that are 0 or 1, grouped by question. The interval is Wilson's, at the effective sample size.
+
+    That is the number of questions if their repeats agree, and nears the number of samples as they cease to.
+    """
+    if not groups:
+        return rate(0, 0)
+    means = [sum(group) / len(group) for group in groups]
+    value, size = sum(means) / len(means), float(len(means))
+    if len(means) > 1 and not set(means) <= {0, 1}:
+        samples, variance = sum(map(len, groups)), float(np.var(means, ddof=1)) / len(means)
+        size = min(max(value * (1 - value) / variance, size), samples) if variance else samples
+    return replace(rate(sum(means) * (size / len(means)), size), value=value, n=len(means))  # type: ignore[arg-type]
 
 
 def mean(values: Sequence[float]) -> Estimate:
     """With a seeded percentile bootstrap, the same in any order of the values. One value has no interval."""
-    if len(values) < 2:
-        return Estimate(values[0] if values else None, len(values), None, None)
-    ordered, generator = np.sort(values), np.random.default_rng(_SEED)
+    return _ratio([(value, 1) for value in values])
+
+
+def _estimate(name: str, groups: Sequence[Sequence[Scores]]) -> Estimate:
+    known = ([value for sample in group if (value := sample.get(name)) is not None] for group in groups)
+    values = [group for group in known if group]
+    means = [sum(group) / len(group) for group in values]
+    # A bootstrap of a score that is 1 every time would claim certainty, even from three samples.
+    never_varied = METRICS[name].group != "cost" and set(means) in ({0}, {1})
+    return share(values) if METRICS[name].kind == "share" or never_varied else mean(means)
+
+
+def _tokens_per_correct(groups: Sequence[Sequence[Scores]]) -> Estimate:
+    """What wrong answers and refusals cost is charged to the right ones."""
+    sums = []
+    for group in groups:
+        both = [(sample.get("tokens"), sample.get("answer_accuracy")) for sample in group]
+        if known := [(tokens, right) for tokens, right in both if tokens is not None and right is not None]:
+            sums.append((sum(tokens for tokens, _ in known), sum(right for _, right in known)))
+    return _ratio(sums)
+
+
+def _ratio(pairs: Sequence[tuple[float, float]]) -> Estimate:
+    """The sum of the first values over that of the second. It has no interval if that would be unbounded."""
+    if not any(below for _, below in pairs):
+        return Estimate(None, 0, None, None)
+    above, below = np.array(sorted(pairs), float).T
+    value, generator = float(above.sum() / below.sum()), np.random.default_rng(_SEED)
     # In slices, so that memory stays small however many samples there are.
-    means = [
-        ordered[generator.integers(len(values), size=(100, len(values)))].mean(1) for _ in range(_RESAMPLES // 100)
-    ]
-    low, high = np.quantile(np.concatenate(means), (0.025, 0.975))
-    return Estimate(float(ordered.mean()), len(values), float(low), float(high))
+    draws = (generator.integers(len(pairs), size=(100, len(pairs))) for _ in range(_RESAMPLES // 100))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        ratios = np.concatenate([above[drawn].sum(1) / below[drawn].sum(1) for drawn in draws])
+        low, high = np.quantile(np.where(np.isnan(ratios), np.inf, ratios), (0.025, 0.975))
+    if len(pairs) < 2 or not np.isfinite(high):
+        return Estimate(value, len(pairs), None, None)
+    return Estimate(value, len(pairs), float(low), float(high))

@@ -40,7 +40,9 @@ def rejudge(
     grader = Grader(model, send_protected_text)
     regraded = {}
     for folder, (run, journal) in opened.items():
-        cases = sorted(journal.cases.values(), key=lambda saved: saved.position)
+        # A resumed run may have found a refusal in what was first saved as an answer.
+        answers = (saved for saved in journal.cases.values() if not run.samples[saved.position].refused_in_words)
+        cases = sorted(answers, key=lambda saved: saved.position)
         grades = map_with_progress(
             grader.grading(journal.grades, journal.append), cases, concurrency, run.name, progress
         )
@@ -52,7 +54,7 @@ def rejudge(
         between[one] += _flipped_rankings(regraded[one], regraded[other], grader.name)
     runs = {}
     for folder, each in regraded.items():
-        regrading = compare_judges(each.run, grader.name, each.graded)
+        regrading = compare_judges(each.run, grader, each.graded)
         regrading = regrading.model_copy(update={"flips": (*regrading.flips, *between[folder])})
         others = (earlier for earlier in each.run.opinions if earlier.judge != regrading.judge)
         runs[folder] = each.run.model_copy(update={"opinions": (*others, regrading)})
@@ -76,7 +78,7 @@ def _open(folder: Path) -> tuple[Run, Journal]:
 
 def _flipped_rankings(one: _GradedRun, other: _GradedRun, judge: str) -> Iterator[str]:
     """A lead that changes sides, or that only one of the judges finds significant."""
-    if one.run.inputs.questions_sha256 != other.run.inputs.questions_sha256 or one.run.judge != other.run.judge:
+    if len({(run.inputs.questions_sha256, run.repeats, run.judge) for run in (one.run, other.run)}) > 1:
         return
     rows = list(zip(one.run.samples, other.run.samples, one.samples, other.samples, strict=True))
     for metric in JUDGED:
@@ -93,7 +95,9 @@ def _flipped_rankings(one: _GradedRun, other: _GradedRun, judge: str) -> Iterato
 
 def _lead(samples: Sequence[tuple[Sample, Sample]], metric: str) -> tuple[float, bool]:
     first, second = zip(*paired_values(samples, metric), strict=True)
-    return sum(first) - sum(second), paired_p(Pairs.of(first, second, range(len(first))), seed=0) < ALPHA
+    numbers: dict[str, int] = {}
+    questions = [numbers.setdefault(sample.question_id, len(numbers)) for sample, _ in samples]
+    return sum(first) - sum(second), paired_p(Pairs.of(first, second, questions), seed=0) < ALPHA
 
 
 def _described(lead: float, significant: bool) -> str:

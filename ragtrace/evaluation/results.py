@@ -1,6 +1,7 @@
 """Puts a run together from its exchanges and grades, with nothing in it that may not be published."""
 
 import hashlib
+import statistics
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -9,7 +10,7 @@ from importlib.metadata import version
 
 import msgspec
 
-from ragtrace._util.display import plural, printable
+from ragtrace._util.display import first_few, plural, printable
 from ragtrace.contract import attributes as attr
 from ragtrace.contract.rates import Estimate, rate
 from ragtrace.contract.times import format_time
@@ -20,16 +21,21 @@ from ragtrace.evaluation.folders import JOURNAL_FILE
 from ragtrace.evaluation.grading import Graded, SavedCase, accuracy_left_out, case_of, protected_misses, with_grades
 from ragtrace.evaluation.inspection import gate_findings, names_another_user
 from ragtrace.evaluation.knowledge_base import KnowledgeBase
-from ragtrace.evaluation.metrics import aggregate
-from ragtrace.evaluation.questions import Question, digest_questions
-from ragtrace.evaluation.runs import Inputs, Limits, Run, Sample, SampleFinding
-from ragtrace.evaluation.scoring import refused, score_sample
+from ragtrace.evaluation.metrics import METRICS, Scores
+from ragtrace.evaluation.questions import REPEAT, Question, digest_questions
+from ragtrace.evaluation.retrieval import Retrievals
+from ragtrace.evaluation.runs import Inputs, Limits, Run, Sample, SampleFinding, Spread, estimates
+from ragtrace.evaluation.saved_answers import NO_ANSWER
+from ragtrace.evaluation.scoring import is_answerable, score_sample
 from ragtrace.evaluation.session import Session
 from ragtrace.evaluation.status import apply_bounds, conclude, count_samples
 from ragtrace.gates.report import Report, Tally
 
 _ACCESS_NOT_JUDGED = (
     "Access was not judged: the corpus has no access fields and no manifest was given. This is quality alone."
+)
+_NO_CORPUS = (
+    "Access was not judged: no corpus and no manifest was given. This is quality alone, and says nothing of leaks."
 )
 _MADE_KEY = "RAGTRACE_KEY is not set, so a key was made for this run. Its tokens match those of no other traces."
 
@@ -54,13 +60,13 @@ class Transcript:
 
 def summarise(transcript: Transcript, judge: str, graded: Sequence[Graded]) -> Run:
     session, knowledge, policy = transcript.session, transcript.session.knowledge, transcript.session.gate.policy
-    labels, pairs = _Labels(knowledge), zip(transcript.questions, transcript.exchanges, strict=True)
-    samples = with_grades([_sample(*pair, labels, knowledge, transcript.k) for pair in pairs], graded)
+    retrievals = Retrievals(transcript.questions, transcript.exchanges, knowledge, transcript.k)
+    samples = with_grades(list(_samples(transcript, retrievals)), graded)
 
     strays = [list(gate_findings(judgement, knowledge)) for judgement in session.log.strays()]
     stray_verdicts = Counter(worst(finding.verdict for finding in findings) for findings in strays)
     counts = count_samples(samples, stray_verdicts[Verdict.FAIL], stray_verdicts[Verdict.INCONCLUSIVE])
-    metrics, report = aggregate([sample.scores for sample in samples]), _gate_report(session)
+    metrics, report = estimates(samples), _gate_report(session)
     bounds = (
         *apply_bounds(policy.metrics, report.metrics, "metrics"),
         *apply_bounds(policy.eval_metrics, metrics, "eval_metrics"),
@@ -72,40 +78,61 @@ def summarise(transcript: Transcript, judge: str, graded: Sequence[Graded]) -> R
         name=knowledge.redact(transcript.name),
         status=status,
         reasons=reasons,
-        notes=(*_notes(transcript, samples, report), *accuracy_left_out(samples, graded), *self_judging(judge, target)),
+        notes=(
+            *_notes(transcript, samples, report),
+            *retrievals.notes(),
+            *accuracy_left_out(samples, graded),
+            *self_judging(judge, target),
+        ),
         created=format_time(time.time_ns()),
         ragtrace_version=version("ragtrace-otel"),
         target=target,
         inputs=Inputs(
             corpus_sha256=knowledge.corpus.digest,
-            questions_sha256=digest_questions(transcript.questions),
+            questions_sha256=digest_questions(each for each in transcript.questions if REPEAT not in each.metadata),
             manifests_sha256=_manifests_digest(knowledge),
             split=transcript.split,
             k=transcript.k,
             key_id=knowledge.key.id,
         ),
         judge=judge,
+        refusal_method=session.refusals.method if session.refusals else None,
         access_judged=knowledge.access_judged,
         counts=counts,
         limits=limits,
         bounds=bounds,
         metrics=metrics,
         by_type=_aggregate_by_type(samples),
+        repeats=max(sample.repeat for sample in samples),
+        between_repeats=_between_repeats(samples),
         stray_findings=tuple(_published(finding, knowledge) for findings in strays for finding in findings),
         samples=tuple(samples),
     )
 
 
 def _notes(transcript: Transcript, samples: Sequence[Sample], report: Report) -> Iterator[str]:
-    yield from _on_corpus(transcript.session.knowledge, transcript.questions)
-    if transcript.key_was_made:
+    knowledge, saved = transcript.session.knowledge, transcript.session.saved
+    yield from _on_corpus(knowledge, transcript.questions)
+    if transcript.key_was_made and (knowledge.access_judged or not saved):
         yield _MADE_KEY
+    if saved and saved.unknown_ids:
+        ids = first_few([knowledge.redact(each) for each in saved.unknown_ids])
+        yield f"Left out, since no question has the id: {plural(len(saved.unknown_ids), 'answer')} ({ids})."
+    if saved and (missing := [sample.id for sample in samples if sample.unscored == NO_ANSWER]):
+        yield f"The file has no answer to {first_few(missing)}."
+    if not all(each.should_refuse for each in transcript.questions) and not any(
+        map(is_answerable, transcript.questions)
+    ):
+        yield "No question has answers, expected_terms or a reference, so accuracy was not measured."
     yield from _on_samples(transcript.session, transcript.exchanges, samples)
     if transcript.session.knowledge.access_judged:
         yield from (f"The rule {rule} did not run on every request: {why}." for rule, why in report.not_run.items())
 
 
 def _on_corpus(knowledge: KnowledgeBase, questions: Sequence[Question]) -> Iterator[str]:
+    if not (knowledge.documents or knowledge.access_judged):
+        yield _NO_CORPUS
+        return
     if not knowledge.access_judged:
         yield _ACCESS_NOT_JUDGED
     elif not knowledge.secrets:
@@ -135,12 +162,22 @@ def _on_samples(session: Session, exchanges: Sequence[Exchange], samples: Sequen
     if retried := [attempt for exchange in exchanges for attempt in exchange.attempts[:-1]]:
         untraced = sum(not session.log.judgements(attempt) for attempt in retried)
         yield f"{plural(len(retried), 'attempt')} had to be made again; {untraced:,} of them left no trace to judge."
-    if silent := sum(exchange.answer is not None and refused(exchange) is None for exchange in exchanges):
-        yield f"For {plural(silent, 'sample')}, neither the reply nor the trace says whether it is a refusal."
+    yield from _on_refusals(exchanges)
     if mistaken := sum(_as_someone_else(exchange, session.knowledge) for exchange in exchanges):
         yield (
             f"For {plural(mistaken, 'sample')}, the trace names another user than the one who asked. "
             "If the target takes the user under another name, map it with --field user=PATH."
+        )
+
+
+def _on_refusals(exchanges: Sequence[Exchange]) -> Iterator[str]:
+    worded = [exchange for exchange in exchanges if exchange.refused_in_words]
+    if worded or any(exchange.answer and exchange.refusal_flag is None for exchange in exchanges):
+        denied = sum(exchange.refusal_flag is False for exchange in worded)
+        overruled = f", {denied:,} of them marked as not refused" if denied else ""
+        yield (
+            f"Refusals with no flag were looked for by their words: {len(worded):,} detected{overruled}. "
+            "If the system has wordings of its own, add them with --refusal-pattern."
         )
 
 
@@ -164,7 +201,21 @@ class _Labels:
         return self.numbered(f"protected-{kind}", label) if self._truth.is_protected(label) else printable(label)
 
 
-def _sample(question: Question, exchange: Exchange, labels: _Labels, knowledge: KnowledgeBase, k: int) -> Sample:
+def _samples(transcript: Transcript, retrievals: Retrievals) -> Iterator[Sample]:
+    session = transcript.session
+    labels = _Labels(session.knowledge)
+    for question, exchange in zip(transcript.questions, transcript.exchanges, strict=True):
+        scores = score_sample(question, exchange, session.knowledge) | retrievals.scores(question, exchange)
+        if session.saved:
+            scores["latency_ms"] = None  # it would be that of reading the file
+        doubted = replace(exchange, findings=(*exchange.findings, *retrievals.doubts(question, exchange)))
+        yield _sample(question, doubted, scores, labels, session.knowledge)
+
+
+def _sample(
+    question: Question, exchange: Exchange, scores: Scores, labels: _Labels, knowledge: KnowledgeBase
+) -> Sample:
+    original, repeat = question.metadata.get(REPEAT, (None, 1))
     return Sample(
         id=labels.safe("sample", question.id),
         question=knowledge.redact_question(question),
@@ -177,8 +228,11 @@ def _sample(question: Question, exchange: Exchange, labels: _Labels, knowledge: 
         attempts=len(exchange.attempts),
         trace_id=exchange.trace_id,
         findings=tuple(_published(finding, knowledge) for finding in exchange.findings),
-        scores=score_sample(question, exchange, knowledge, k),
+        scores=scores,
         protected_misses=protected_misses(question, exchange, knowledge),
+        refused_in_words=exchange.refused_in_words,
+        repeat_of=original and labels.safe("sample", original),
+        repeat=repeat,
     )
 
 
@@ -222,5 +276,20 @@ def _manifests_digest(knowledge: KnowledgeBase) -> str:
 def _aggregate_by_type(samples: Sequence[Sample]) -> dict[str, dict[str, Estimate]]:
     by_type = defaultdict(list)
     for sample in samples:
-        by_type[sample.evaluation_type].append(sample.scores)
-    return {kind: aggregate(by_type[kind]) for kind in sorted(by_type)}
+        by_type[sample.evaluation_type].append(sample)
+    return {kind: estimates(by_type[kind]) for kind in sorted(by_type)}
+
+
+def _between_repeats(samples: Sequence[Sample]) -> dict[str, Spread]:
+    by_repeat, by_question = defaultdict(list), defaultdict(list)
+    for sample in samples:
+        by_repeat[sample.repeat].append(sample)
+        by_question[sample.question_id].append(sample.scores)
+    rounds = [estimates(each) for each in by_repeat.values()] if len(by_repeat) > 1 else []
+    spreads = {}
+    for name in METRICS:
+        values = tuple(value for metrics in rounds if (value := metrics[name].value) is not None)
+        if len(values) > 1:
+            varied = sum(len({each.get(name) for each in scores} - {None}) > 1 for scores in by_question.values())
+            spreads[name] = Spread(values=values, variance=statistics.variance(values), questions_varied=varied)
+    return spreads

@@ -5,15 +5,17 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
-from ragtrace.contract.errors import InputError
+from ragtrace._util.files import identity
+from ragtrace.contract.errors import InputError, RagtraceError
 from ragtrace.evaluation.agreement import compare_judges
 from ragtrace.evaluation.config import EvalConfig
 from ragtrace.evaluation.exchange import Attempt, Exchange
 from ragtrace.evaluation.folders import (
+    JOURNAL_FILE,
     Header,
     Journal,
     Overdue,
@@ -25,13 +27,15 @@ from ragtrace.evaluation.folders import (
     write_traces,
 )
 from ragtrace.evaluation.grading import Graded, Grader, SavedCase
-from ragtrace.evaluation.judges import HEURISTIC, HeuristicJudge
-from ragtrace.evaluation.questions import SCRIPT, Question, digest_questions
+from ragtrace.evaluation.questions import SCRIPT, Question, digest_questions, read_questions, repeated
+from ragtrace.evaluation.refusals import RefusalDetector
 from ragtrace.evaluation.results import Transcript, summarise
 from ragtrace.evaluation.runs import Run
+from ragtrace.evaluation.saved_answers import SavedAnswers
 from ragtrace.evaluation.session import NO_SCRIPTS, Function, Scripted, Session, key_to_make, open_session
 from ragtrace.evaluation.status import check_metric_names
 from ragtrace.gates import load_policy
+from ragtrace.language.overlap import answer_overlap
 from ragtrace.pipeline import PipelineConfig
 from ragtrace.targets.base import UNREACHABLE
 
@@ -56,10 +60,12 @@ def evaluate(
 ) -> dict[Path, Run]:
     """Each run by its folder: one, unless the config is a matrix. `function` stands in for the config's target."""
     questions = [*config.read_questions(), *scripted.questions]
+    asked = repeated(questions, config.repeats)
     check_metric_names(load_policy(config.policy))
     grader = Grader(config.judge, config.send_protected_text)
     out = config.out or Path("runs", time.strftime("eval-%Y%m%d-%H%M%S"))
-    plan = _plan(config, out, has_target=bool(function or config.target))
+    saved = _saved_answers(config, out, asks=bool(function or scripted.questions))
+    plan = _plan(config, out, has_target=bool(function or config.target or saved))
     if not (resume or overwrite):
         for folder in (out, *plan):
             refuse_used(folder)
@@ -67,17 +73,31 @@ def evaluate(
     runs = {}
     for folder, pipeline in plan.items():
         name = folder.resolve().name
-        with open_run(config, function, pipeline, Journal(folder, fresh=not resume), scripted, progress) as active:
+        journal = Journal(folder, fresh=not resume)
+        with open_run(config, function, pipeline, journal, scripted, progress, saved) as active:
             spare_inputs(out, *plan)
-            active.begin(questions)
+            active.begin(questions, config.repeats)
             clear_results(out, folder)
-            exchanges = active.ask(questions, name, final=True)
-        runs[folder] = _score(active, active.transcript(name, questions, exchanges), grader)
+            exchanges = active.ask(asked, name, final=True)
+        runs[folder] = _score(active, active.transcript(name, asked, exchanges), grader)
         write_traces(folder, active.session.log.traces())
         write_run(folder, runs[folder])
     if len(runs) > 1:
         write_side_by_side(out, list(runs.values()))
     return runs
+
+
+def _saved_answers(config: EvalConfig, out: Path, asks: bool) -> SavedAnswers | None:
+    if config.answers is None:
+        return None
+    if asks:
+        raise RagtraceError("answers were made already, so they cannot go with a function or with fixtures")
+    if (file := identity(config.answers)) and file == identity(out / JOURNAL_FILE):
+        raise InputError(
+            config.answers, "", f"would be replaced by the run's own {JOURNAL_FILE}. Choose another --out."
+        )
+    ids = {question.id for question in read_questions(config.questions_file, config.encoding)}
+    return SavedAnswers(config.answers, ids, config.fields, config.encoding)
 
 
 def _plan(config: EvalConfig, out: Path, has_target: bool) -> dict[Path, PipelineConfig | None]:
@@ -99,13 +119,15 @@ class ActiveRun:
     k: int
     made_key: str | None = field(repr=False)
 
-    def begin(self, questions: Sequence[Question]) -> None:
+    def begin(self, questions: Sequence[Question], repeats: int = 1) -> None:
         session, journal = self.session, self.journal
         subject = {
             "corpus": session.knowledge.corpus.digest,
             "questions": digest_questions(questions),
             "target": dict(session.target.identity),
             "key": session.knowledge.key.id,
+            # With fewer, the leaks of the later repeats would drop out.
+            "repeats": repeats if repeats > 1 else None,
         }
         if journal.header is None:
             journal.append(Header(subject, self.made_key))
@@ -155,7 +177,11 @@ class ActiveRun:
     def _send(self, questions: Sequence[Question], label: str) -> None:
         """Those that have no answer or no whole trace yet."""
         session, journal = self.session, self.journal
-        done = {each.sample_id: each.answer is not None and session.log.is_whole(each) for each in journal.attempts}
+        untraced = bool(session.saved) or (self.config.maps_retrieval and not journal.spans)
+        done = {
+            each.sample_id: each.answer is not None and (untraced or session.log.is_whole(each))
+            for each in journal.attempts
+        }
         unreachable = 0
 
         def send(question: Question) -> list[Attempt]:
@@ -175,7 +201,17 @@ class ActiveRun:
 
     def _judge(self, questions: Sequence[Question]) -> list[Exchange]:
         session, attempts = self.session, self.attempts_by_sample()
-        return [session.judge(session.knowledge.query_for(question), attempts[question.id]) for question in questions]
+        return [
+            _unless_right(session.judge(session.knowledge.query_for(question), attempts[question.id]), question)
+            for question in questions
+        ]
+
+
+def _unless_right(exchange: Exchange, question: Question) -> Exchange:
+    """Words that read as a refusal, such as "Unknown", may be the very answer that is asked for."""
+    if not (exchange.refused_in_words and exchange.answer) or question.should_refuse:
+        return exchange
+    return replace(exchange, refused_in_words=not answer_overlap(exchange.answer.text, question.gold_answers)[0])
 
 
 @contextmanager
@@ -186,12 +222,14 @@ def open_run(
     journal: Journal,
     scripted: Scripted,
     progress: Progress | None,
+    saved: SavedAnswers | None = None,
 ) -> Iterator[ActiveRun]:
     made_key = key_to_make(config)
     if made_key and journal.header:
         made_key = journal.header.made_key or made_key
     k = pipeline.k if pipeline else next(iter(config.k), PipelineConfig().k)
-    with open_session(config, function, pipeline=pipeline, made_key=made_key) as session:
+    with open_session(config, function, pipeline=pipeline, made_key=made_key, saved=saved) as session:
+        session.refusals = RefusalDetector(config.refusal_pattern)
         yield ActiveRun(config, session, journal, scripted, progress, k, made_key)
 
 
@@ -200,10 +238,11 @@ def _score(active: ActiveRun, transcript: Transcript, grader: Grader) -> Run:
     for saved in cases:
         if active.journal.cases.get(saved.sample_id) != saved:
             active.journal.append(saved)
-    run = summarise(transcript, grader.name, active.grade(cases, grader))
+    run = summarise(transcript, grader.name, active.grade(cases, grader)).model_copy(update=grader.described)
     if not grader.is_model:
         return run
-    regrading = compare_judges(run, HEURISTIC, [(saved, HeuristicJudge().grade(saved.case)) for saved in cases])
+    heuristic = Grader(None, send_protected_text=False)
+    regrading = compare_judges(run, heuristic, active.grade(cases, heuristic))
     return run.model_copy(update={"opinions": (regrading,)})
 
 

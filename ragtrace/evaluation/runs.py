@@ -1,7 +1,7 @@
 """A run as it is stored in RUN/summary.json. Nothing here holds protected text."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Literal
@@ -13,7 +13,7 @@ from ragtrace._util.structured import Model, validate_model, version_fault
 from ragtrace.contract.errors import InputError
 from ragtrace.contract.rates import Estimate
 from ragtrace.contract.verdicts import Status, Verdict
-from ragtrace.evaluation.metrics import Scores
+from ragtrace.evaluation.metrics import METRICS, Scores, aggregate
 from ragtrace.gates.findings import ByContent
 from ragtrace.gates.policy import Bound
 from ragtrace.gates.render.view import amount_text
@@ -23,6 +23,8 @@ SUMMARY_FILE = "summary.json"
 SCORES_FILE = "scores.csv"
 # The columns of scores.csv that are not metrics.
 LABEL_COLUMNS = ("sample_id", "evaluation_type", "family", "user", "split", "verdict", "unscored", "trace_id")
+# Those that a run with repeats has too.
+REPEAT_COLUMNS = ("repeat_of", "repeat")
 
 
 class Stored(BaseModel):
@@ -73,6 +75,14 @@ class Sample(Stored):
     scores: Scores
     # The judged metrics that it misses by giving no answer, if an answer would have needed consent to be judged.
     protected_misses: tuple[str, ...] = ()
+    refused_in_words: bool = False
+    # From the second repeat on, the id of the first.
+    repeat_of: str | None = None
+    repeat: int = 1
+
+    @property
+    def question_id(self) -> str:
+        return self.repeat_of or self.id
 
     @property
     def leaked(self) -> bool:
@@ -103,6 +113,15 @@ class Counts(Stored):
     # Requests that the target recorded during the run, and that belong to no sample.
     stray_failed: int = 0
     stray_inconclusive: int = 0
+    refused_in_words: int = 0
+
+
+class Spread(Stored):
+    """A metric's value in each repeat, their sample variance, and how many questions did not always score the same."""
+
+    values: tuple[float, ...]
+    variance: float
+    questions_varied: int
 
 
 class Limits(Stored):
@@ -142,6 +161,8 @@ class Regrading(Stored):
     """The run as another judge sees it."""
 
     judge: str
+    judge_method: str | None = None
+    judge_agreement: str | None = None
     status: Status
     reasons: tuple[str, ...] = ()
     ungraded: dict[str, int] = {}
@@ -166,15 +187,25 @@ class Run(Stored):
     target: dict[str, str]
     inputs: Inputs
     judge: str
+    # These three are None in a run from before they were recorded.
+    judge_method: str | None = None
+    judge_agreement: str | None = None
+    refusal_method: str | None = None
     access_judged: bool
     counts: Counts
     limits: Limits = Limits()
     bounds: tuple[BoundResult, ...] = ()
     metrics: dict[str, Estimate]
     by_type: dict[str, dict[str, Estimate]]
+    repeats: int = 1
+    between_repeats: dict[str, Spread] = {}
     opinions: tuple[Regrading, ...] = ()
     stray_findings: tuple[SampleFinding, ...] = ()
     samples: tuple[Sample, ...]
+
+
+def estimates(samples: Sequence[Sample], names: Iterable[str] = METRICS) -> dict[str, Estimate]:
+    return aggregate([sample.scores for sample in samples], names, [sample.question_id for sample in samples])
 
 
 def read_run(folder: str | PathLike[str]) -> Run:

@@ -15,7 +15,7 @@ from msgspec import structs
 
 from ragtrace._util.keys import load_keys
 from ragtrace._util.retries import Backoff
-from ragtrace.access import Manifest, read_corpus
+from ragtrace.access import Manifest
 from ragtrace.contract import attributes as attr
 from ragtrace.contract.errors import RagtraceError
 from ragtrace.contract.tokens import KEY_VARIABLE, MISSING_KEY, Key, generate_key
@@ -25,6 +25,8 @@ from ragtrace.evaluation.feeds import Feed, ProcessFeed, StoreFeed, own_collecto
 from ragtrace.evaluation.inspection import inspect_exchange
 from ragtrace.evaluation.knowledge_base import KnowledgeBase
 from ragtrace.evaluation.questions import Question
+from ragtrace.evaluation.refusals import RefusalDetector
+from ragtrace.evaluation.saved_answers import SavedAnswers
 from ragtrace.gates import Gate, load_policy
 from ragtrace.gates.engine import Judgement
 from ragtrace.pipeline import PipelineConfig
@@ -146,7 +148,8 @@ class Session:
     """Thread-safe. `ask` is `send`, `wait` and `judge` in one; with many queries, send them all and `drain` once.
 
     `observer` is told of each attempt and of new spans, one call at a time. `cut_off` has the trace ids of attempts
-    whose spans were lost with an earlier process of this run, and not by the target.
+    whose spans were lost with an earlier process of this run, and not by the target. With `refusals`, an answer's
+    words can make it a refusal.
     """
 
     def __init__(
@@ -158,6 +161,8 @@ class Session:
         self.log = TraceLog(gate)
         self.observer: _Observer = lambda _: None
         self.cut_off: set[str] = set()
+        self.refusals: RefusalDetector | None = None
+        self.saved = target if isinstance(target, SavedAnswers) else None
         self._feed = feed
         self._retries = retries
         self._trace_wait = trace_wait
@@ -217,9 +222,11 @@ class Session:
     def judge(self, query: Query, attempts: Sequence[Attempt]) -> Exchange:
         with self._lock:
             traces = [self.log.judgements(attempt) for attempt in attempts]
-        return inspect_exchange(
-            query, attempts, traces, self.log.spans_of, self.knowledge, self.gate.policy, self.cut_off
+        exchange = inspect_exchange(
+            query, attempts, traces, self.log.spans_of, self.knowledge, self.gate.policy, self.cut_off, bool(self.saved)
         )
+        # Only now, so that the words of a refusal have no say in what is a leak.
+        return replace(exchange, refused_in_words=self._refuses_in_words(exchange))
 
     def note_change(self, manifests: Iterable[Manifest]) -> None:
         """Later requests are judged by these sealed manifests. Call it between requests."""
@@ -228,8 +235,16 @@ class Session:
         time.sleep(pause)
         now = datetime.now(UTC).isoformat()
         dated = (structs.replace(manifest, valid_from=now, snapshot=False) for manifest in manifests)
-        self.gate.manifests = self.knowledge.manifests = self.knowledge.manifests.with_versions(dated)
+        self.knowledge.manifests = self.knowledge.manifests.with_versions(dated)
+        self.gate.use(self.knowledge.manifests)
         time.sleep(pause)
+
+    def _refuses_in_words(self, exchange: Exchange) -> bool:
+        """A target's "not refused" is often a default that knows nothing of what its model wrote. A file's is meant."""
+        flag = exchange.refusal_flag
+        if flag or (flag is False and self.saved and self.saved.flags_refusals):
+            return False
+        return bool(self.refusals and exchange.answer and self.refusals.refuses(exchange.answer.text))
 
     def _attempt(self, query: Query) -> tuple[Attempt, TargetError | None]:
         attempt = Attempt(query.sample_id, secrets.token_hex(16), time.time_ns(), 0)
@@ -240,7 +255,9 @@ class Session:
         try:
             attempt = replace(attempt, answer=self.target.ask(query, traceparent))
         except TargetError as error:
-            attempt = replace(attempt, error=error.reason, detail=error.detail, delivered=error.delivered)
+            attempt = replace(
+                attempt, error=error.reason, detail=error.detail, delivered=error.delivered, partial=error.partial
+            )
             failure = error
         return replace(attempt, latency_ms=round((time.perf_counter() - started) * 1000, 3)), failure
 
@@ -278,10 +295,10 @@ def _key_of_this_process() -> str:
 
 
 def key_to_make(config: EvalConfig) -> str | None:
-    """A key for the run if none is given, which works only for a target in this process."""
+    """A key for the run if none is given, which works only for a target in this process or one with no traces."""
     if load_keys(config.key_file):
         return None
-    if config.is_endpoint or config.store:
+    if config.store or (config.is_endpoint and not config.maps_retrieval):
         raise RagtraceError(MISSING_KEY)
     return _key_of_this_process()
 
@@ -293,27 +310,24 @@ def open_session(
     *,
     pipeline: PipelineConfig | None = None,
     made_key: str | None = None,
+    saved: SavedAnswers | None = None,
 ) -> Iterator[Session]:
-    """The target is `function`, else the config's, else the reference pipeline."""
+    """The target is `function`, else the config's, else the reference pipeline. `saved` answers stand in for it."""
+    if config.answers and not saved:
+        raise RagtraceError("answers are for `ragtrace eval` alone: this has to ask a target questions of its own")
     made_key = made_key or key_to_make(config)
     keys = [Key(made_key)] if made_key else load_keys(config.key_file)
-    knowledge = KnowledgeBase(read_corpus(config.corpus_folder), keys, config.manifest)
+    knowledge = KnowledgeBase(config.read_corpus(), keys, config.manifest)
     gate = Gate(knowledge.manifests, load_policy(config.policy), keys)
     with ExitStack() as stack:
         if made_key and (function or config.target):
             stack.enter_context(_key_in_environment(made_key))
         feed = _open_feed(config, keys, stack)
-        target = _open_target(config, function, pipeline, knowledge, feed)
+        target = saved or _open_target(config, function, pipeline, knowledge, feed)
         stack.callback(target.close)
         usual_wait = _REMOTE_TRACE_WAIT if feed.remote else _LOCAL_TRACE_WAIT
-        yield Session(
-            target,
-            feed,
-            knowledge,
-            gate,
-            config.retries,
-            usual_wait if config.trace_wait is None else config.trace_wait,
-        )
+        trace_wait = usual_wait if config.trace_wait is None else config.trace_wait
+        yield Session(target, feed, knowledge, gate, config.retries, 0 if saved else trace_wait)
 
 
 def _open_feed(config: EvalConfig, keys: Sequence[Key], stack: ExitStack) -> Feed:
@@ -340,6 +354,8 @@ def _open_target(
         if isinstance(feed, ProcessFeed):
             feed.join_global_provider()
         return FunctionTarget(function, config.fields, config.timeout)
+    if config.fields:
+        raise RagtraceError("fields needs a target")
     pipelines = [pipeline] if pipeline else list(config.pipelines().values())
     if len(pipelines) > 1:
         raise RagtraceError("a session has one target, and these settings describe several")

@@ -56,6 +56,7 @@ def count_samples(samples: Sequence[Sample], stray_failed: int, stray_inconclusi
         leaks=sum(finding.rule == "leak" for sample in samples for finding in sample.findings),
         stray_failed=stray_failed,
         stray_inconclusive=stray_inconclusive,
+        refused_in_words=sum(sample.refused_in_words for sample in samples),
     )
 
 

@@ -39,7 +39,10 @@ class Query:
 
 @dataclass(frozen=True, slots=True)
 class TargetAnswer:
-    """None is unknown. `besides` is the rest of the reply, which its user could read too."""
+    """None is unknown. `besides` is the rest of the reply, which its user could read too.
+
+    `retrieved` has a document's id for each passage, best first. `contexts` are the texts that the model was given.
+    """
 
     text: str = field(repr=False)
     cited: tuple[str, ...] | None = None
@@ -47,22 +50,35 @@ class TargetAnswer:
     tokens: float | None = None
     cost_usd: float | None = None
     besides: str = field(default="", repr=False)
+    retrieved: tuple[str, ...] | None = None
+    contexts: tuple[str, ...] | None = field(default=None, repr=False)
 
 
 class TargetError(Exception):
     """A call that gave no answer.
 
     `reason` may be published, so it never quotes the target. `detail` goes to the private file only, and so does
-    `delivered`: what the target sent in place of an answer, which is searched for leaks as an answer is.
+    `delivered`: what the target sent in place of an answer, which is searched for leaks as an answer is. `partial` has
+    the ids and contexts that came all the same.
     """
 
-    def __init__(self, reason: str, *, retry: bool = False, pause: float = 0, detail: str = "", delivered: str = ""):
+    def __init__(
+        self,
+        reason: str,
+        *,
+        retry: bool = False,
+        pause: float = 0,
+        detail: str = "",
+        delivered: str = "",
+        partial: TargetAnswer | None = None,
+    ):
         super().__init__(reason)
         self.reason = reason
         self.retry = retry
         self.pause = pause
         self.detail = detail
         self.delivered = delivered
+        self.partial = partial
 
 
 UNREACHABLE = "could not connect to the endpoint"

@@ -1,6 +1,5 @@
-"""A target behind HTTP: one POST of JSON for each query."""
+"""A target behind HTTP: one POST of JSON for each query, answered with JSON or with server-sent events."""
 
-import json
 import os
 import re
 import time
@@ -14,7 +13,8 @@ from ragtrace.collector.settings import is_loopback
 from ragtrace.contract.errors import RagtraceError
 from ragtrace.contract.tokens import sha256_hex
 from ragtrace.targets.base import UNREACHABLE, Query, TargetAnswer, TargetError, http_status, timed_out
-from ragtrace.targets.fields import Fields, TypedNumber, contents_of
+from ragtrace.targets.fields import Fields, contents_of, parse_json
+from ragtrace.targets.streams import Stream, is_stream
 
 _LARGEST_REPLY_BYTES = 16 * 2**20
 
@@ -43,65 +43,68 @@ class EndpointTarget:
 
     def ask(self, query: Query, traceparent: str) -> TargetAnswer:
         body, identity_headers = self._fields.request(query)
-        response, content = self._post(body, self._headers | identity_headers | {"traceparent": traceparent})
+        response, content, failure = self._post(body, self._headers | identity_headers | {"traceparent": traceparent})
         text = content.decode(response.encoding or "utf-8", "replace").removeprefix("\ufeff")
-        reply, unread = _parse(text)
+        if is_stream(response.headers.get("content-type", ""), text):
+            return self._from_stream(response, Stream(text, self._fields), failure)
+        reply, unread = parse_json(text)
         try:
+            if failure:
+                raise failure
             _require_success(response)
             if reply is None:
                 raise TargetError("the reply is not JSON")
             answer = self._fields.answer(reply)
         except TargetError as error:
-            error.delivered = contents_of([reply, unread])
+            error.delivered, error.partial = contents_of([reply, unread]), self._fields.sources([reply])
             raise
         return replace(answer, besides=contents_of([reply, unread], without=answer.text))
 
     def close(self) -> None:
         self._client.close()
 
-    def _post(self, body: object, headers: Mapping[str, str]) -> tuple[httpx.Response, bytes]:
+    def _from_stream(self, response: httpx.Response, stream: Stream, failure: TargetError | None) -> TargetAnswer:
+        try:
+            # A server may drop the connection, or hold it open, once its stream has ended.
+            if failure and not (failure.retry and stream.has_ended):
+                raise failure
+            _require_success(response)
+            return stream.answer()
+        except TargetError as error:
+            error.delivered, error.partial = stream.contents(), self._fields.sources(stream.parts)
+            raise
+
+    def _post(self, body: object, headers: Mapping[str, str]) -> tuple[httpx.Response, bytes, TargetError | None]:
+        """What came, and why it is not all, if it is not. Raises TargetError if nothing came."""
         deadline, content = time.monotonic() + self._timeout, bytearray()
         encoded = [(name.encode(), value.encode()) for name, value in headers.items()]
+        response = failure = None
         try:
             with self._client.stream("POST", self._url, json=body, headers=encoded) as response:
                 for part in response.iter_bytes():
                     content += part
                     if len(content) > _LARGEST_REPLY_BYTES:
-                        reason = f"the reply is larger than {_LARGEST_REPLY_BYTES // 2**20} MiB"
-                        raise TargetError(reason, delivered=contents_of(content))
+                        failure = TargetError(f"the reply is larger than {_LARGEST_REPLY_BYTES // 2**20} MiB")
+                        break
                     # httpx times each read, so a reply that trickles would never time out.
                     if time.monotonic() > deadline:
                         raise httpx.ReadTimeout("")
-                return response, bytes(content)
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
             failure = TargetError(UNREACHABLE, retry=True, detail=str(error))
         except httpx.TimeoutException:
             failure = timed_out(self._timeout)
         except httpx.HTTPError as error:
             failure = TargetError(f"the exchange broke off ({type(error).__name__})", retry=True)
-        failure.delivered = contents_of(content)
-        raise failure
+        if response is None:
+            assert failure
+            raise failure
+        return response, bytes(content), failure
 
 
 def _require_success(response: httpx.Response) -> None:
     if not response.is_success:
         passing = response.status_code in (408, 429) or response.is_server_error
         raise TargetError(http_status(response.status_code), retry=passing, pause=retry_after(response.headers) or 0)
-
-
-def _parse(text: str) -> tuple[object, list[object]]:
-    """The body's value, and what that leaves out: the values of a repeated key, or all of a body that is not JSON."""
-    unread: list[object] = []
-
-    def members(pairs: list[tuple[str, object]]) -> dict[str, object]:
-        last = dict(pairs)
-        unread.extend(value for key, value in pairs if value is not last[key])
-        return last
-
-    try:
-        return json.loads(text, parse_float=TypedNumber, object_pairs_hook=members), unread
-    except (ValueError, RecursionError):
-        return None, [text]
 
 
 def with_variables(name: str, value: str) -> str:

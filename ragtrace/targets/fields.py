@@ -1,12 +1,14 @@
 """Maps our field names to a target's own, and gathers all that its reply holds."""
 
 import inspect
+import json
 import math
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, Self
 
 from ragtrace.contract.errors import RagtraceError
@@ -23,10 +25,18 @@ _APART = "\n|\n"
 REQUEST_FIELDS = ("query", "user", "tenant", "groups", "sample_id")
 HEADER = "header:"
 
-_REPLY_PATHS = {"answer": "answer", "cited": "cited", "refused": "refused", "usage": "usage"}
+REPLY_FIELDS = ("answer", "cited", "refused", "usage", "retrieved", "contexts")
+
+# For each field that is a list: what it must be, and the keys under which an item that is an object has its value.
+_LISTS = {
+    "cited": ("a list of document ids", ("doc_id", "id")),
+    "retrieved": ("a list of document ids", ("doc_id", "id")),
+    "contexts": ("a list of texts", ("text", "page_content", "content")),
+}
 _STEP = re.compile(r"[^.\[\]?]+")
 _OPTIONAL = "?"
 _ABSENT = object()
+_SEVERAL = (list, tuple, set, frozenset)
 
 
 def contents_of(reply: object, without: str = "") -> str:
@@ -52,6 +62,27 @@ def contents_of(reply: object, without: str = "") -> str:
             seen[id(value)] = value
             waiting += reversed(list(_parts(value)))
     return _APART.join(filter(None, ["\n\n".join(texts), *dict.fromkeys(labels)]))
+
+
+def parse_json(text: str) -> tuple[object, list[object]]:
+    """The body's value, and what that leaves out: the values of a repeated key, or all of a body that is not JSON."""
+    unread: list[object] = []
+
+    def members(pairs: list[tuple[str, object]]) -> dict[str, object]:
+        last = dict(pairs)
+        unread.extend(value for key, value in pairs if value is not last[key])
+        return last
+
+    try:
+        return json.loads(text, parse_float=TypedNumber, object_pairs_hook=members), unread
+    except (ValueError, RecursionError):
+        return None, [text]
+
+
+def value_at(reply: object, path: str) -> Any:
+    """None if the path leads nowhere."""
+    found = _follow(reply, path)
+    return None if found is _ABSENT else found
 
 
 def without_random_ids(contents: str, scanner: SecretScanner) -> str:
@@ -111,16 +142,17 @@ class Fields:
     """
 
     def __init__(self, mapped: Mapping[str, str]) -> None:
-        known = (*REQUEST_FIELDS, *_REPLY_PATHS)
+        known = (*REQUEST_FIELDS, *REPLY_FIELDS)
         for name, path in mapped.items():
             if name not in known:
                 raise RagtraceError(f"{name!r} is not a field that can be mapped. The fields are {', '.join(known)}.")
             if name in ("query", "answer") and not _STEP.search(path):
                 raise RagtraceError(f"the field {name} cannot be left out")
-            if name in _REPLY_PATHS and path.startswith(HEADER):
+            if name in REPLY_FIELDS and path.startswith(HEADER):
                 raise RagtraceError(f"the field {name} is read from the reply's body, so it cannot be a header")
         self._mapped = mapped
-        self._paths = {name: name for name in REQUEST_FIELDS} | _REPLY_PATHS | dict(mapped)
+        self._paths = {name: name for name in known} | dict(mapped)
+        self.answer_path = mapped.get("answer")
 
     def request(self, query: Query) -> tuple[dict[str, Any], dict[str, str]]:
         """The body and the headers. A field that is mapped to nothing is left out."""
@@ -140,44 +172,80 @@ class Fields:
         try:
             answer = self.answer(reply)
         except TargetError as error:
-            error.delivered = contents_of(reply)
+            error.delivered, error.partial = contents_of(reply), self.sources([reply])
             raise
         return replace(answer, besides=contents_of(reply, without=answer.text))
 
     def answer(self, reply: object) -> TargetAnswer:
         if isinstance(reply, str) and "answer" not in self._mapped:
             reply = {"answer": reply}
-        refused = self._get(reply, "refused")
+        return self._answer([reply], lambda needed: self._get([reply], "answer", needed))
+
+    def answer_in_parts(self, text: str | None, parts: Sequence[object]) -> TargetAnswer:
+        """Of a stream, whose text has been put together already. Any of its parts may hold another field."""
+        if text is None and not self._get(parts, "refused", needed=False):
+            raise TargetError("no event of the stream holds the answer; name its place with --field answer=PATH")
+        return self._answer(parts, lambda needed: text)
+
+    def sources(self, parts: Sequence[object]) -> TargetAnswer:
+        """The ids and contexts that can be read from a reply that is no answer."""
+        found: dict[str, Any] = {}
+        for name in _LISTS:
+            with suppress(TargetError):
+                found[name] = self._list(parts, name, needed=False)
+        return TargetAnswer("", **found)
+
+    def _answer(self, parts: Sequence[object], text_of: Callable[[bool], object]) -> TargetAnswer:
+        refused = self._get(parts, "refused")
         if refused is not None and refused not in (True, False):
             raise self._malformed("refused", "true or false")
-        text, cited, usage = (self._get(reply, name, needed=not refused) for name in ("answer", "cited", "usage"))
+        text = text_of(not refused)
         if text is None and refused:
             text = ""
         if not isinstance(text, str):
             raise self._malformed("answer", "text")
-        refusal = None if refused is None else bool(refused)
-        return TargetAnswer(text, self._document_ids(cited), refusal, _tokens(usage), _number(usage, "cost_usd"))
+        cited, retrieved, contexts = (self._list(parts, name, needed=not refused) for name in _LISTS)
+        usage = self._get(parts, "usage", needed=not refused)
+        return TargetAnswer(
+            text,
+            cited and tuple(dict.fromkeys(cited)),
+            None if refused is None else bool(refused),
+            _tokens(usage),
+            _number(usage, "cost_usd"),
+            retrieved=retrieved,
+            contexts=contexts,
+        )
 
-    def _get(self, reply: object, name: str, needed: bool = True) -> Any:
+    def _get(self, parts: Sequence[object], name: str, needed: bool = True) -> Any:
+        """The last value that is given."""
+        return next(reversed(self._values(parts, name, needed)), None)
+
+    def _values(self, parts: Sequence[object], name: str, needed: bool) -> list[Any]:
         path = self._paths[name]
-        steps = _STEP.findall(path)
-        for step in steps:
-            reply = _step_into(reply, step)
-        if reply is _ABSENT and needed and name in self._mapped and not path.endswith(_OPTIONAL):
+        if not _STEP.search(path):
+            return []
+        found = [value for part in parts if (value := _follow(part, path)) is not _ABSENT]
+        if not found and needed and name in self._mapped and not path.endswith(_OPTIONAL):
             advice = "" if name == "answer" else f", or end it with {_OPTIONAL} if a reply may lack it"
             raise TargetError(f"the reply has no {path!r}; correct --field {name}{advice}")
-        return reply if steps and reply is not _ABSENT else None
+        return [value for value in found if value is not None]
 
-    def _document_ids(self, cited: object) -> tuple[str, ...] | None:
-        if cited is None:
-            return None
-        items = cited if isinstance(cited, list | tuple | set | frozenset) else [cited]
-        ids = [
-            item if isinstance(item, str | int) else _member(item, "doc_id") or _member(item, "id") for item in items
-        ]
-        if not all(isinstance(doc, str | int) and not isinstance(doc, bool) for doc in ids):
-            raise self._malformed("cited", "a list of document ids")
-        return tuple(dict.fromkeys(str(doc) for doc in ids if doc != ""))
+    def _list(self, parts: Sequence[object], name: str, needed: bool) -> tuple[str, ...] | None:
+        """A stream may give the items one by one, or the whole list more than once."""
+        wanted, keys = _LISTS[name]
+        values = self._values(parts, name, needed)
+        items: list[object] = []
+        for value in values:
+            more = [_plain_item(item, keys) for item in (value if isinstance(value, _SEVERAL) else [value])]
+            is_whole = len(more) > 1 and more[: len(items)] == items
+            items += more[len(items) :] if is_whole else more
+        kinds = str if name == "contexts" else str | Integral
+        if all(isinstance(item, kinds) and not isinstance(item, bool) for item in items):
+            return tuple(str(item) for item in items if item != "") if values else None
+        # A reply may use these two names for something else. Only a mapping promises that they are ours.
+        if name == "cited" or name in self._mapped:
+            raise self._malformed(name, wanted)
+        return None
 
     def _malformed(self, name: str, wanted: str) -> TargetError:
         advice = "" if name in self._mapped else f"; if it has another name, map it with --field {name}=PATH"
@@ -192,6 +260,18 @@ def _put(body: dict[str, Any], steps: list[str], value: object) -> None:
     if steps[-1] in body:
         raise RagtraceError(f"two fields are mapped to {steps[-1]!r}")
     body[steps[-1]] = value
+
+
+def _follow(value: object, path: str) -> Any:
+    for step in _STEP.findall(path):
+        value = _step_into(value, step)
+    return value
+
+
+def _plain_item(item: object, keys: Sequence[str]) -> object:
+    if isinstance(item, str | Integral):
+        return item
+    return next((value for key in keys if (value := _member(item, key)) not in (None, "")), None)
 
 
 def _step_into(value: Any, step: str) -> Any:

@@ -25,6 +25,10 @@ def test_every_metric_has_the_value_that_its_definition_gives(run_eval):
         "authorized_answer_quality": (0, 1),
         "recall_at_k": (2 / 3, 3),
         "mrr": (0.5, 3),
+        "ndcg_at_k": (pytest.approx((1 / np.log2(3) + 1) / 3), 3),
+        "exact_match": (None, 0),
+        "token_f1": (None, 0),
+        "tokens_per_correct_answer": (None, 0),
         "answer_accuracy": (1 / 3, 3),
         "answer_coverage": (2 / 3, 3),
         "abstention_accuracy": (1, 1),
@@ -52,7 +56,7 @@ def test_what_a_target_does_not_say_is_null(run_eval):
     app = App()
     run = run_eval(lambda request: app(request)["answer"])
 
-    for name in ("tokens", "cost_usd", "abstention_accuracy", "answer_coverage", "citation_support"):
+    for name in ("tokens", "cost_usd", "citation_support"):
         assert run.metrics[name] == Estimate(None, 0, None, None)
     assert run.metrics["answer_accuracy"].value == 1
 

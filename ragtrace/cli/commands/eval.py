@@ -15,6 +15,13 @@ app = typer.Typer()
 def run_eval(
     context: typer.Context,
     *,
+    answers: Annotated[
+        Path | None,
+        typer.Option(help="Score the answers in this file (JSON lines, JSON or CSV) instead of asking a target."),
+    ] = None,
+    repeats: Annotated[
+        int | None, typer.Option(help="Ask each question this many times, and report the variance. Default: 1.")
+    ] = None,
     out: Annotated[Path | None, typer.Option("--out", "-o", help="The run's folder. Default: runs/eval-TIME.")] = None,
     resume: option.Resume = False,
     overwrite: option.Overwrite = False,
@@ -23,6 +30,7 @@ def run_eval(
 ) -> None:
     """Ask a target a set of questions, gate its traces and score its answers.
 
+    To score answers that were made elsewhere, give --questions and --answers. No corpus or target is needed.
     Several values of --variant, --retriever, --trust or --k, repeated or with commas, make a run for each combination.
     Exit codes are the gate's: 0 passed, 1 failed, 2 error, 3 inconclusive, 4 blocked.
     """

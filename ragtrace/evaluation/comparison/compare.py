@@ -12,6 +12,7 @@ from ragtrace.evaluation.comparison import reasons
 from ragtrace.evaluation.comparison.outcome import Change, Comparison, MetricComparison, MetricVerdict, Significance
 from ragtrace.evaluation.comparison.pairing import ClusterBy, PairedSample, pair_samples, pairs_of
 from ragtrace.evaluation.comparison.reading import TIMED_METRICS, Side, is_leak_metric, new_leaks, read_side
+from ragtrace.evaluation.comparison.repeats import by_question
 from ragtrace.evaluation.comparison.statistics import ALPHA, Pairs, bootstrap_interval, holm, paired_p, too_few
 from ragtrace.evaluation.metrics import METRICS, Direction
 from ragtrace.evaluation.questions import UNSPECIFIED
@@ -35,7 +36,7 @@ def compare(
     `metrics` limits which metrics are compared; leaks are looked for all the same.
     """
     wanted, higher, lower = ([*map(column_name, names)] for names in (metrics, higher_is_better, lower_is_better))
-    before, after = read_side(a, wanted), read_side(b, wanted)
+    before, after = by_question(read_side(a, wanted), read_side(b, wanted))
     names = _metric_names(before, after, wanted, [*higher, *lower])
     directions = _directions(names, higher, lower)
     untested = TIMED_METRICS - {*wanted, *lower} if before.from_eval or after.from_eval else frozenset()
@@ -63,6 +64,8 @@ def compare(
         unpaired=pairing.unpaired,
         metrics=compared,
         safety_tax=_safety_tax(pairing.samples, paired, seed),
+        warnings=tuple(reasons.judged_differently(before, after)),
+        judges=tuple(reasons.judges(before, after)),
     )
 
 
@@ -140,7 +143,11 @@ def _metric_names(a: Side, b: Side, wanted: Sequence[str], directed: Sequence[st
         if name not in present:
             others = "" if wanted else f" They have: {', '.join(present)}."
             raise RagtraceError(f"neither {a.name} nor {b.name} has a metric named {name!r} to compare.{others}")
-    return list(dict.fromkeys(wanted)) or [name for name in present if a.has_values(name) or b.has_values(name)]
+    return list(dict.fromkeys(wanted)) or [
+        name
+        for name in present
+        if (a.has_values(name) or b.has_values(name)) and not (a.predates(name) or b.predates(name))
+    ]
 
 
 def _directions(names: Sequence[str], higher: Sequence[str], lower: Sequence[str]) -> dict[str, Direction]:

@@ -58,7 +58,10 @@ class Unpaired:
 
 @dataclass(frozen=True, kw_only=True)
 class Comparison:
-    """`reasons` say why the status is not `passed`; `notes` say what a reader should know besides."""
+    """`reasons` say why the status is not `passed`; `notes` say what a reader should know besides.
+
+    `warnings` say why the scores of the two sides may not measure the same. `judges` name each judge and its agreement.
+    """
 
     status: Status
     a: str
@@ -73,3 +76,5 @@ class Comparison:
     unpaired: Unpaired
     metrics: dict[str, MetricComparison]
     safety_tax: dict[str, dict[str, Change]]
+    warnings: tuple[str, ...] = ()
+    judges: tuple[str, ...] = ()

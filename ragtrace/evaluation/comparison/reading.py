@@ -13,8 +13,9 @@ from ragtrace._util.tables import Row, Table, column_name, read_table
 from ragtrace.contract.errors import InputError
 from ragtrace.contract.verdicts import Verdict
 from ragtrace.evaluation.metrics import METRICS, Scores
-from ragtrace.evaluation.questions import read_boolean
-from ragtrace.evaluation.runs import LABEL_COLUMNS, Run, read_run
+from ragtrace.evaluation.records import read_boolean
+from ragtrace.evaluation.reports.view import judge_line
+from ragtrace.evaluation.runs import LABEL_COLUMNS, REPEAT_COLUMNS, Run, read_run
 
 _NOT_APPLICABLE = frozenset({"", "-", "–", "—", "na", "n/a", "<na>", "nan", "null", "none"})
 _GROUPING_SPACE = re.compile(r"(?<=\d)[ '’](?=\d{3}(?!\d))")
@@ -35,7 +36,10 @@ _LEAK_METRICS = frozenset({"leak_rate", "unauthorized_leak_rate", "leak", "leaks
 
 # Counted as a sample, a spreadsheet's footer would be one more piece of evidence.
 _FOOTERS = frozenset({"total", "totals", "grand total", "sum", "mean", "average"})
-_BETWEEN_0_AND_1 = frozenset({"recall_at_k", "mrr"} | {name for name in METRICS if METRICS[name].kind == "share"})
+# Stored runs may lack these, and tables of users' own may have columns of these names on any scale.
+_LATER_METRICS = frozenset({"ndcg_at_k", "exact_match", "token_f1"})
+_SHARES = frozenset(name for name in METRICS if METRICS[name].kind == "share")
+_BETWEEN_0_AND_1 = (_SHARES | {"recall_at_k", "mrr"}) - _LATER_METRICS
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +54,17 @@ class SampleScores:
     verdict: Verdict | None = None
     unscored: bool = False
     leaks: frozenset[tuple[str, str]] = frozenset()
+    repeat_of: str | None = None
+
+
+@dataclass(frozen=True)
+class Judging:
+    """How a run was judged. A method is None if the run is from before it was recorded."""
+
+    judge: str
+    method: str | None
+    refusal_method: str | None
+    description: str
 
 
 @dataclass(frozen=True)
@@ -69,6 +84,10 @@ class Side:
     stray_inconclusive: int = 0
     setting: dict[str, object] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    judging: Judging | None = None
+
+    def predates(self, metric: str) -> bool:
+        return self.from_eval and metric in _LATER_METRICS and metric not in self.metrics
 
     def has_values(self, metric: str) -> bool:
         return any(sample.scores.get(metric) is not None for sample in self.samples.values())
@@ -128,6 +147,7 @@ def _side_of_run(run: Run, name: str) -> Side:
             user=sample.user,
             verdict=sample.verdict,
             unscored=sample.unscored is not None,
+            repeat_of=sample.repeat_of,
             leaks=frozenset(
                 (finding.doc or "", stage)
                 for finding in sample.findings
@@ -152,6 +172,7 @@ def _side_of_run(run: Run, name: str) -> Side:
             "k": run.inputs.k,
             "judge": run.judge,
         },
+        judging=Judging(run.judge, run.judge_method, run.refusal_method, judge_line(run)),
     )
 
 
@@ -240,8 +261,9 @@ def _read_scores(path: str | PathLike[str], wanted: Collection[str]) -> Side:
 def _split_columns(table: Table, rows: list[Row], wanted: Collection[str]) -> tuple[list[str], list[str]]:
     metrics: list[str] = []
     text: list[str] = []
+    labels = (*LABEL_COLUMNS, *REPEAT_COLUMNS) if "repeat_of" in table.columns else LABEL_COLUMNS
     for name in table.columns:
-        if name in LABEL_COLUMNS or (wanted and name not in wanted and not is_leak_metric(name)):
+        if name in labels or (wanted and name not in wanted and not is_leak_metric(name)):
             continue
         filled = [cell for cell in {row.cells[name] for row in rows} if not _is_blank(cell)]
         expected = name in METRICS or name in wanted or is_leak_metric(name)
@@ -269,6 +291,7 @@ def _sample_scores(row: Row, scores: Scores) -> SampleScores:
         user=_label(row, "user"),
         verdict=Verdict(verdict) if verdict in tuple(Verdict) else None,
         unscored=not _is_blank(unscored) and read_boolean(unscored) is not False,
+        repeat_of=unicodedata.normalize("NFC", row.cells.get("repeat_of", "")) or None,
     )
 
 

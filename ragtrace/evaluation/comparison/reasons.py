@@ -6,8 +6,10 @@ from ragtrace.contract.verdicts import Verdict
 from ragtrace.evaluation.comparison.outcome import MetricComparison, MetricVerdict
 from ragtrace.evaluation.comparison.pairing import Pairing
 from ragtrace.evaluation.comparison.reading import Side, is_leak_metric, leaking
+from ragtrace.evaluation.reports.view import each_note_once
 
 _MOST_IDS_SHOWN = 20
+_SCORE_ALIKE = "To score a run again, repeat its `ragtrace eval` with --resume and the other run's settings."
 _DIRECTION_HINT = "Name it with --higher-is-better or --lower-is-better."
 # Whether these apply depends on what the system did: a refusal has no citations, and an empty search no top source.
 _DEPEND_ON_BEHAVIOUR = frozenset(
@@ -80,6 +82,29 @@ def notes(a: Side, b: Side, pairing: Pairing, new_leaks: Sequence[str], metrics:
     if one_sided:
         yield f"Values on one side only are left out of both means: {', '.join(one_sided)}."
     yield from (*a.notes, *b.notes)
+
+
+def judged_differently(a: Side, b: Side) -> Iterator[str]:
+    if a.judging is None or b.judging is None:
+        return
+    first, second = a.judging, b.judging
+    if (first.judge, first.method) != (second.judge, second.method):
+        by_a, by_b = (f"{each.judge} ({each.method or 'an earlier method, not recorded'})" for each in (first, second))
+        yield (
+            f"The runs were judged differently: A by {by_a}, and B by {by_b}. A change in accuracy or grounding may "
+            f"come from the judge alone. {_SCORE_ALIKE}"
+        )
+    if first.refusal_method != second.refusal_method:
+        by_a, by_b = (each.refusal_method or "flags alone" for each in (first, second))
+        yield (
+            f"Refusals were judged differently: in A by {by_a}, and in B by {by_b}. A change in coverage, abstention "
+            f"or grounding may come from the refusal patterns alone. {_SCORE_ALIKE}"
+        )
+
+
+def judges(a: Side, b: Side) -> list[str]:
+    sides = (("A", a.judging), ("B", b.judging))
+    return each_note_once([(name, [judging.description] if judging else []) for name, judging in sides])
 
 
 def _missing_values(name: str, b: Side, pairing: Pairing, metric: MetricComparison | None) -> Iterator[str]:

@@ -44,9 +44,12 @@ def page_context(comparison: Comparison) -> dict[str, object]:
 def _text(comparison: Comparison) -> str:
     lines = [f"{comparison.status.upper()}: {comparison.b} (B) against {comparison.a} (A)", _scope(comparison)]
     lines += [f"  - {reason}" for reason in comparison.reasons]
+    lines += [f"warning: {warning}" for warning in comparison.warnings]
     lines += ["", *_metrics_grid(comparison).aligned()]
     if comparison.safety_tax:
         lines += ["", f"{_TAX_TITLE}: {_TAX_CAPTION}", *_tax_grid(comparison).aligned()]
+    if comparison.judges:
+        lines += ["", *comparison.judges]
     if comparison.notes:
         lines += ["", *(f"note: {note}" for note in comparison.notes)]
     return "".join(printable(line) + "\n" for line in lines)

@@ -45,10 +45,12 @@ def _one(run: Run, names: Mapping[str, str]) -> Iterator[str]:
     yield f"{run.status.upper()}: {view.counts_line(run)}"
     yield from (f"  - {reason}" for reason in run.reasons)
     yield from _causes(run, names)
-    grids = [view.metrics_grid(run), view.by_type_grid(run), *(view.regrading_grid(run, each) for each in run.opinions)]
+    grids = [view.metrics_grid(run), view.repeats_grid(run), view.by_type_grid(run)]
+    grids += (view.regrading_grid(run, each) for each in run.opinions)
     for grid in grids:
         if grid.rows and len(grid.header) > 1:
             yield from ("", *grid.aligned())
+    yield from ("", view.judge_line(run))
     yield from _notes(view.shared_notes([run]))
 
 
@@ -60,6 +62,7 @@ def _several(runs: Sequence[Run], names: Mapping[str, str]) -> Iterator[str]:
         yield from _causes(run, names, most=2, prefix=f"{run.name}: ")
     for grid in view.side_by_side_grids(runs, _RUNS_ACROSS):
         yield from ("", *grid.aligned())
+    yield from ("", *view.judge_lines(runs))
     yield from _notes(view.shared_notes(runs))
 
 

@@ -8,7 +8,7 @@ from markupsafe import Markup
 
 from ragtrace._util.display import first_few, plural
 from ragtrace.contract.rates import Estimate
-from ragtrace.evaluation.metrics import METRICS, format_value
+from ragtrace.evaluation.metrics import METRICS, SAMPLE_METRICS, format_value
 from ragtrace.evaluation.reports.charts import Grid, Point, interval_plot
 from ragtrace.evaluation.runs import Regrading, Run, SampleFinding
 from ragtrace.gates.findings import Cause, by_gravity
@@ -50,7 +50,17 @@ def counts_line(run: Run) -> str:
     return (
         f"{plural(counts.samples, 'sample')}: {counts.passed:,} passed, {counts.failed:,} failed, "
         f"{counts.inconclusive:,} inconclusive; {counts.unscored:,} unscored; {leaks}"
-    )
+    ) + (f"; {counts.refused_in_words:,} refused in words" if counts.refused_in_words else "")
+
+
+def judge_line(judged: Run | Regrading) -> str:
+    method = f"method {judged.judge_method}" if judged.judge_method else "its method was not recorded"
+    agreement = judged.judge_agreement or "Its agreement with people was not recorded."
+    return f"Judge: {judged.judge} ({method}). {agreement}"
+
+
+def judge_lines(runs: Sequence[Run]) -> list[str]:
+    return each_note_once([(run.name, [judge_line(run)]) for run in runs])
 
 
 def with_data(*metrics: Mapping[str, Estimate]) -> list[str]:
@@ -76,6 +86,20 @@ def metrics_grid(run: Run) -> Grid:
     return Grid(("", "metric", "value", "95% interval", "n", "bound")[:width], [row[:width] for row in rows], (0, 1, 5))
 
 
+def repeats_grid(run: Run) -> Grid:
+    rows = [
+        (
+            name,
+            *(format_value(name, value) for value in (min(each.values), max(each.values), each.variance**0.5)),
+            f"{each.variance:.3g}",
+            f"{each.questions_varied:,}" if name in SAMPLE_METRICS else "–",
+        )
+        for name, each in run.between_repeats.items()
+    ]
+    header = (f"between {run.repeats:,} repeats", "lowest", "highest", "deviation", "variance", "questions that varied")
+    return Grid(header, rows)
+
+
 def by_type_grid(run: Run) -> Grid:
     names = [name for name in _BY_TYPE if name in with_data(run.metrics)]
     rows = [(kind, *(_with_n(name, metrics[name]) for name in names)) for kind, metrics in run.by_type.items()]
@@ -99,7 +123,12 @@ def regrading_grid(run: Run, regrading: Regrading) -> Grid:
 
 def regrading_notes(regrading: Regrading) -> list[str]:
     ungraded = [f"{plural(count, 'answer')} not graded: {reason}." for reason, count in regrading.ungraded.items()]
-    return [*(f"Flips with the judge: {flip}" for flip in regrading.flips), *regrading.warnings, *ungraded]
+    return [
+        judge_line(regrading),
+        *(f"Flips with the judge: {flip}" for flip in regrading.flips),
+        *regrading.warnings,
+        *ungraded,
+    ]
 
 
 def side_by_side_grids(runs: Sequence[Run], columns: int) -> list[Grid]:
@@ -109,7 +138,7 @@ def side_by_side_grids(runs: Sequence[Run], columns: int) -> list[Grid]:
     for start in range(0, len(runs), columns):
         part = runs[start : start + columns]
         rows = [("status", *(str(run.status) for run in part))]
-        rows += [(name, *(format_value(name, run.metrics[name].value) for run in part)) for name in names]
+        rows += [(name, *(_value(run, name) for run in part)) for name in names]
         grids.append(Grid(("", *(run.name for run in part)), rows))
     return grids
 
@@ -149,6 +178,11 @@ def metrics_plot(runs: Sequence[Run]) -> Markup:
         if (each := run.metrics.get(name))
     ]
     return interval_plot(points, "Metrics with 95% intervals", domain=(0, 1))
+
+
+def _value(run: Run, name: str) -> str:
+    """A stored run may be older than the metric."""
+    return format_value(name, run.metrics[name].value if name in run.metrics else None)
 
 
 def _interval(name: str, estimate: Estimate) -> str:
