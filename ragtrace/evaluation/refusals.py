@@ -88,8 +88,8 @@ _DECLINES = _any_of(
 _LEAD_IN = re.compile(
     r"(?:[\W_]|(?:(?:i am )?(?:(?:so|very|really) )?(?:sorry|afraid)(?: for [^,]{0,40})?(?: that)?|i apologi[sz]e"
     r"(?: for [^,]{0,40})?|(?:my )?apologies|unfortunately|regrettably|hm+|well|hello|hi|honestly|therefore|so|thus|"
-    r"answer(?=:)|it (?:seems|appears|looks)(?: that| like)?|(?:as an? (?:ai|language|assistant)|after (?:review|search|"
-    r"check)ing|for (?:privacy|security))[^,]{0,60}(?=,)|"
+    r"answer(?=:)|it (?:seems|appears|looks)(?: that| like)?|(?:as an? (?:ai|language|assistant)|"
+    r"after (?:review|search|check)ing|for (?:privacy|security))[^,]{0,60}(?=,)|"
     rf"(?:based (?:\w+ )?on|according to|from|given|in) {_SOURCE}|"
     r"к сожалению|извините|простите|увы|прошу прощения|поэтому|(?:на основ\w+|исходя из|согласно) (?:\w+ )?"
     rf"(?:{_RU_SOURCE}|{_RU_FACTS})|죄송\w*|미안\w*|안타깝\w*|아쉽\w*)\b|"
@@ -115,10 +115,12 @@ _ASIDE = _any_of(
 )
 # Where a sentence turns, as it does from a caveat to its answer.
 _TURN = re.compile(
-    r"\b(?:but|however|although|(?:even )?though|^while|except that|но|однако|хотя)\b|;|(?<!^answer): | [-–] |—|但是|不过|然而|但|"
+    r"\b(?:but|however|although|(?:even )?though|^while|except that|но|однако|хотя)\b|"
+    r";|(?<!^answer): | [-–] |—|但是|不过|然而|但|"
     r"(?:하|합니다)?지만\b|합니다만|그러나|다만|으나\b|"
     r", (?=so\b|and (?:the|i|we)\b)|"
-    r", ?(?=(?:and )?(?:it is|it was|probably|maybe|perhaps|i think|i believe|my guess|вероятно|скорее)\b|可能|应该|大概)"
+    r", ?(?=(?:and )?(?:it is|it was|probably|maybe|perhaps|i think|i believe|my guess|"
+    r"вероятно|скорее)\b|可能|应该|大概)"
 )
 _CONCESSION = re.compile(r"^((?:(?:even )?though|although|while|хотя) [^,]*),")
 _CONTRACTIONS = {"can't": "cannot", "can not": "cannot", "won't": "will not", "n't": " not", "'m": " am", "'re": " are"}

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from ragtrace._util.display import first_few, plural
 from ragtrace.contract.attributes import CHECK_FREE_ORIGINS
@@ -23,6 +23,7 @@ _USE_DOCUMENT_IDS = (
 # With no corpus to look ids up in, this many rankings that hold no gold source at all are more than bad luck.
 _BEYOND_BAD_LUCK = 3
 _LONGEST_ID_SHOWN = 60
+_BETWEEN_WORDS = re.compile(r"[\W_]")
 # An id that is made only of these tells nothing of its document.
 _MEANINGLESS = re.compile(r"chunk|doc(?:ument)?|node|page|part|passage|[0-9a-f]{8,}|[a-f]*\d[0-9a-f]*|\b[a-z]\b|[\W_]")
 
@@ -46,17 +47,17 @@ class Retrievals:
         # The web, a user's uploads and the like are not expected in the corpus.
         known.update(doc for exchange in exchanges for doc in _from_elsewhere(exchange.judgements))
         self._unknown = dict.fromkeys(doc for doc in seen if doc not in known)
+        self._are_no_documents = True
         if not (knowledge.documents or knowledge.index.documents):
+            # Any other document is unknown too, so only ids that never meet a gold source are suspect.
             never_met = all(doc in self._unknown for ranking in rankings for doc in ranking)
-            if not never_met or (
-                len(rankings) < _BEYOND_BAD_LUCK
-                and not any(_holds(name, source) for name in self._names.values() for source in gold)
-            ):
+            self._are_no_documents = never_met and _look_like_chunks(self._names.values(), gold)
+            if not (self._are_no_documents or (never_met and len(rankings) >= _BEYOND_BAD_LUCK)):
                 self._unknown = {}
 
     def scores(self, question: Question, exchange: Exchange) -> Scores:
         top = self._top(question, exchange)
-        if top is None or (top and all(doc in self._unknown for doc in top)):
+        if top is None or (top and self._are_no_documents and all(doc in self._unknown for doc in top)):
             return {}
         gold = set(map(self._knowledge.token, question.gold_sources))
         ranks = [rank for rank, doc in enumerate(top, 1) if doc in gold]
@@ -124,6 +125,11 @@ class Retrievals:
                 return False
             rest = rest.replace(own.lower(), " ")
         return not _MEANINGLESS.sub("", rest.replace(".md", " "))
+
+
+def _look_like_chunks(names: Iterable[str], gold: Collection[str]) -> bool:
+    """Whether any is a gold source's id with something added, as in `returns#2`."""
+    return any(name[: end.start()] in gold for name in names for end in _BETWEEN_WORDS.finditer(name))
 
 
 def _holds(name: str, doc_id: str) -> bool:

@@ -13,6 +13,7 @@ from ragtrace.targets.fields import Fields, contents_of, parse_json, value_at
 _LINE_END = re.compile(r"\r\n|\r|\n")
 _STARTS_AS_STREAM = re.compile(r"\s*(?:data|event|id|retry)?:")
 _DONE = "[DONE]"
+_MOST_EVENTS = 100_000
 
 # Where an event may hold a piece of the answer. The first of these that any event has is used.
 _PIECE_PATHS = (
@@ -105,6 +106,8 @@ class Stream:
 
     def answer(self) -> TargetAnswer:
         """Raises TargetError unless the answer is whole."""
+        if len(self._events) > _MOST_EVENTS:
+            raise TargetError(f"the stream has more than {_MOST_EVENTS:,} events")
         if any(event.fails for event in self._events):
             raise TargetError("the stream reported an error", retry=True)
         if any(event.stop_reason in _CUT_BY_THE_MODEL for event in self._events):
@@ -131,6 +134,9 @@ class Stream:
         return contents_of([self._text(), "".join(pieces.values()), joined, rest], without)
 
     def _add(self, name: str, data: str) -> None:
+        if len(self._events) > _MOST_EVENTS:
+            self._unread.append(data)
+            return
         value, unread = parse_json(data)
         self._unread += unread if value is not None else ()
         stated = (value.get("type") or value.get("event")) if isinstance(value, dict) else None

@@ -3,8 +3,10 @@ import pytest
 from ragtrace.contract.errors import InputError
 from ragtrace.evaluation import read_run
 from ragtrace.evaluation.agreement import agreement, self_judging
+from ragtrace.evaluation.judges import Grade
 from ragtrace.evaluation.rejudge import rejudge
 from tests.evaluation.world import App
+from tests.support import call_cli
 
 
 def test_kappa_of_a_table_worked_out_by_hand():
@@ -41,3 +43,26 @@ def test_a_run_without_its_private_file_cannot_be_judged(run_eval, out):
     (out / "answers.jsonl").unlink()
     with pytest.raises(InputError, match=r"has no answers\.jsonl"):
         rejudge([out])
+
+
+@pytest.mark.parametrize(("option", "model"), [("local", None), ("local:org/nli", "org/nli")])
+def test_the_local_judge_grades_protected_text_without_consent(run_eval, out, monkeypatch, option, model):
+    """tests/integration runs the model itself."""
+
+    class Strict:
+        method, agreement = "local/0", "It agrees with nobody."
+
+        def __init__(self, name):
+            self.name = f"local:{name}"
+
+        def grade(self, case):
+            return Grade(correct=False)
+
+    monkeypatch.setattr("ragtrace.evaluation.grading.LocalJudge", Strict)
+    run = run_eval(App(), judge=option)
+    assert (run.judge, run.judge_method, run.counts.unscored) == (f"local:{model}", "local/0", 0)
+    assert (run.metrics["answer_accuracy"].value, run.opinions[0].metrics["answer_accuracy"].value) == (0, 1)
+    assert "It agrees with nobody." in call_cli("judge", out, "--judge", option).stdout
+    assert (
+        "--api-base is for a model behind an API" in call_cli("judge", out, "--judge", option, "--api-base", "x").stderr
+    )

@@ -165,6 +165,14 @@ def test_chunk_ids_are_named_and_give_no_recall(score):
     assert "(fr#2, hugo#0)" in " ".join(run.notes)
 
 
+@pytest.mark.parametrize(("first", "status", "recall"), [("c9f1", "inconclusive", 0), ("fr", "passed", 1 / 3)])
+def test_without_a_corpus_ids_that_never_meet_a_gold_source_do_not_pass(score, first, status, recall):
+    questions = [QUESTIONS[0] | {"id": number} for number in range(3)]
+    lines = [{"id": number, "answer": "Paris", "retrieved": [doc]} for number, doc in enumerate([first, "a7", "b2"])]
+    run = score(lines, questions)
+    assert (run.status, run.metrics["recall_at_k"].value) == (status, recall)
+
+
 def test_an_unknown_id_that_may_name_a_restricted_document_is_not_shown(score, world, out):
     run = score(list(replies({"retrieved": ["hours#1", "results#1", "layoff-plan"]}).values()), None, corpus=world)
     assert "3 retrieved or cited ids (hours#1). 2 may name" in " ".join(run.notes)

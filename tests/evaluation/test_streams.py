@@ -1,4 +1,7 @@
 import json
+import threading
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
@@ -80,6 +83,43 @@ def test_a_stream_is_bounded_in_size(monkeypatch):
             target.ask(Query("When?"), "")
         target.close()
     assert "It opens at 9." in raised.value.delivered
+
+    monkeypatch.setattr("ragtrace.targets.streams._MOST_EVENTS", 2)
+    stream = Stream(events(str) + event(SECRET), Fields({}))
+    with pytest.raises(TargetError, match="more than 2 events"):
+        stream.answer()
+    assert SECRET in stream.contents()
+
+
+@pytest.mark.parametrize(
+    ("end", "endless", "error"), [("", False, "broke off"), ("", True, "no reply within"), (DONE, False, None)]
+)
+def test_a_connection_that_breaks_or_never_ends_gives_an_answer_only_after_the_streams_end(end, endless, error):
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.wfile.write(
+                b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
+            )
+            self.send_chunk(events(str) + end)
+            with suppress(OSError):
+                while endless and not finished.wait(0.02):
+                    self.send_chunk(": ping\n\n")
+
+        def send_chunk(self, text):
+            self.wfile.write(f"{len(text):x}\r\n{text}\r\n".encode())
+
+    finished = threading.Event()
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        target = EndpointTarget(f"http://127.0.0.1:{server.server_port}", {}, {}, 1 if endless else 30)
+        if error:
+            with pytest.raises(TargetError, match=error):
+                target.ask(Query("When?"), "")
+        else:
+            assert target.ask(Query("When?"), "").text == "It opens at 9."
+        finished.set()
+        target.close()
 
 
 def test_a_leak_is_found_across_events_whatever_becomes_of_the_stream(run_eval, world, monkeypatch):
