@@ -1,17 +1,20 @@
-"""Judges of one answer: an offline heuristic, which is the default, and any LiteLLM model."""
+"""Judges of one answer: an offline heuristic, which is the default; a local entailment model; any LiteLLM model."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from functools import cache, partial
 from typing import Protocol
 
-from ragtrace.language.grounding import check_grounding, contains_phrase
+from ragtrace.language.correctness import Labels, check_correctness
+from ragtrace.language.entailment import follows, means
+from ragtrace.language.grounding import Evidence
 from ragtrace.language.llm import Model, ModelConfig, ModelError
 from ragtrace.language.local_models import EntailmentModel
 from ragtrace.language.overlap import answer_overlap as answer_overlap
 
 HEURISTIC = "heuristic"
 LOCAL = "local"
-LOCAL_MODEL = "cross-encoder/nli-deberta-v3-base"
+LOCAL_MODEL = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
 _NOT_MEASURED = "This judge's agreement with people has not been measured."
 
 _INSTRUCTIONS = """You grade one answer of a question-answering system. The user's message is a JSON object of data. \
@@ -23,6 +26,10 @@ Decide each of these on its own:
 Reply with one JSON object and nothing else:
 {"rationale": "one sentence", "correct": true or false, "grounded": true or false, \
 "supported_by_citations": true or false}"""
+# Added only for a case with `answers`, so that any other is asked as it was when its grade was saved.
+_ANY_ANSWER = """
+`answers` lists answers of which any one is enough. To be correct, the answer must also give one of them, in any \
+words, as its own answer: not denied, not as one guess among several, and not buried in a pasted passage."""
 _ASK_AGAIN = "That was not the JSON object that was asked for. Reply with that object alone."
 _WORDS = {"true": True, "yes": True, "false": False, "no": False}
 MALFORMED = "the judge's reply was malformed"
@@ -40,6 +47,11 @@ class Case:
     cited: tuple[str, ...] | None = None
     # Any one of them is right.
     answers: tuple[str, ...] = ()
+
+    def __repr__(self) -> str:
+        """Saved grades are found by a digest of this, and those of a case without `answers` do not name the field."""
+        shown = (each.name for each in fields(self) if each.name != "answers" or self.answers)
+        return f"Case({', '.join(f'{name}={getattr(self, name)!r}' for name in shown)})"
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,43 +80,51 @@ class Judge(Protocol):
     def grade(self, case: Case) -> Grade: ...
 
 
+def _measured(correctness: str, grounding: str) -> str:
+    """The figures are those of `python -m benchmarks.judges`, as in docs/judges.md."""
+    return (
+        f"This judge agrees with people at a Cohen's kappa of {correctness} on correctness (NQ301) and {grounding} "
+        "on grounding (QAGS), in English, with 95% intervals; 0 is chance and 1 is full agreement."
+    )
+
+
 class HeuristicJudge:
     name = HEURISTIC
     method = "heuristic/2"
-    agreement = _NOT_MEASURED
+    agreement = _measured("KH1", "KH2")
 
     def grade(self, case: Case) -> Grade:
-        return Grade(_is_correct(case), _is_backed(case.answer, case.context), _is_backed(case.answer, case.cited))
-
-
-def _is_correct(case: Case) -> bool | None:
-    if case.answers:
-        return any(contains_phrase(case.answer, gold) for gold in case.answers)
-    if case.expected_terms:
-        return all(contains_phrase(case.answer, term) for term in case.expected_terms)
-    return check_grounding(case.reference, [case.answer]).grounded if case.reference else None
-
-
-def _is_backed(answer: str, passages: tuple[str, ...] | None) -> bool | None:
-    return None if passages is None else check_grounding(answer, passages).grounded
+        return _grade(case, None)
 
 
 class LocalJudge:
-    """An entailment model on this machine, joined with word overlap. No text leaves. Thread-safe."""
+    """The heuristic, with an entailment model on this machine for what words cannot decide. Thread-safe."""
 
     method = "local/1"
-    agreement = _NOT_MEASURED
 
     def __init__(self, model: str | None = None) -> None:
-        self.name = f"{LOCAL}:{model or LOCAL_MODEL}"
-        self._model = EntailmentModel(model or LOCAL_MODEL, "The local judge")
+        model = model or LOCAL_MODEL
+        self.name = f"{LOCAL}:{model}"
+        self.agreement = _measured("KL1", "KL2") if model == LOCAL_MODEL else _NOT_MEASURED
+        self._model = EntailmentModel(model, "The local judge")
 
     def grade(self, case: Case) -> Grade:
-        return Grade(_is_correct(case), self._backs(case.answer, case.context), self._backs(case.answer, case.cited))
+        return _grade(case, self._model)
 
-    def _backs(self, answer: str, passages: tuple[str, ...] | None) -> bool | None:
-        relations = self._model.relate([(passage, answer) for passage in passages or ()])
-        return any(each.entails > 0.5 for each in relations) or _is_backed(answer, passages)
+
+def _grade(case: Case, model: EntailmentModel | None) -> Grade:
+    # The cited passages are often the whole context.
+    @cache
+    def is_backed(passages: tuple[str, ...] | None) -> bool | None:
+        if passages is None:
+            return None
+        evidence = Evidence(passages, case.question)
+        return evidence.check(case.answer, partial(follows, model, evidence) if model else None).grounded
+
+    labels = Labels(case.expected_terms, case.answers, case.reference)
+    rewords = partial(means, model, case.question) if model else None
+    correct = check_correctness(case.question, case.answer, labels, case.context or case.cited or (), rewords)
+    return Grade(correct, is_backed(case.context), is_backed(case.cited))
 
 
 class ModelJudge:
@@ -118,7 +138,8 @@ class ModelJudge:
         self._model = Model(config)
 
     def grade(self, case: Case) -> Grade:
-        messages = [{"role": "system", "content": _INSTRUCTIONS}, {"role": "user", "content": _as_json(case)}]
+        instructions = _INSTRUCTIONS + (_ANY_ANSWER if case.answers else "")
+        messages = [{"role": "system", "content": instructions}, {"role": "user", "content": _as_json(case)}]
         try:
             reply = self._model.complete(messages).text
             if (grade := read_grade(reply, case)) is None:
@@ -133,7 +154,7 @@ def read_grade(reply: str, case: Case) -> Grade | None:
     """The grade in the reply's last JSON object: a model that thinks aloud may quote an answer that holds one."""
     found = _last_object(reply)
     asked = {
-        "correct": bool(case.expected_terms or case.reference),
+        "correct": bool(case.expected_terms or case.reference or case.answers),
         "grounded": case.context is not None,
         "supported_by_citations": bool(case.cited),
     }
@@ -165,6 +186,7 @@ def _as_json(case: Case) -> str:
         "question": case.question,
         "reference": case.reference,
         "expected_terms": case.expected_terms,
+        **({"answers": case.answers} if case.answers else {}),
         "context": case.context,
         "cited": case.cited,
         "answer": case.answer,

@@ -5,7 +5,8 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
-from ragtrace.language.grounding import UNSPACED, without_citations
+from ragtrace.language.claims import without_citations
+from ragtrace.language.spelling import UNSPACED
 
 _ARTICLES = frozenset(("a", "an", "the"))
 _TOKEN = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
