@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 
 from ragtrace._util.words import sentences
 from ragtrace.contract.tokens import sha256_hex
-from ragtrace.language.grounding import without_citations
+from ragtrace.language.claims import without_citations
 
 # Raise it whenever the built-in patterns change, so that `compare` can warn.
 _METHOD = "words/1"

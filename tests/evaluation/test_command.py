@@ -4,6 +4,7 @@ import pytest
 
 from ragtrace.contract.errors import RagtraceError
 from ragtrace.evaluation import load_eval_config, read_run
+from ragtrace.evaluation.judges import HeuristicJudge
 from ragtrace.gates import load_policy
 from tests.evaluation.world import SECRET, write_questions
 from tests.support import ROOT, call_cli, run_cli, steady
@@ -27,7 +28,7 @@ def test_a_matrix_exits_with_its_gravest_status_and_stands_side_by_side(world, o
     done = run_cli("eval", "--corpus", world, "--out", out, *arguments, env={"RAGTRACE_KEY": None})
 
     assert done.returncode == 1, done.stderr
-    assert steady(done.stdout, out=out) == snapshot
+    assert steady(done.stdout.replace(HeuristicJudge.agreement, "<agreement>"), out=out) == snapshot
     assert SECRET not in done.stdout + done.stderr
     summary = json.loads((out / "fixed_all/summary.json").read_text())
     assert set(summary["metrics"]["recall_at_k"]) == {"value", "n", "low", "high"}
@@ -39,7 +40,7 @@ def test_a_matrix_exits_with_its_gravest_status_and_stands_side_by_side(world, o
 def test_one_run_prints_its_findings_and_metrics(world, out, snapshot):
     done = call_cli("eval", "--corpus", world, "--out", out, "--variant", "no-acl")
     assert done.returncode == 1, done.stderr
-    assert steady(done.stdout, out=out) == snapshot
+    assert steady(done.stdout.replace(HeuristicJudge.agreement, "<agreement>"), out=out) == snapshot
 
 
 def test_a_config_names_a_file_target_which_resumes_under_the_key_that_was_made(world, tmp_path):
