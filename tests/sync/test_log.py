@@ -112,6 +112,20 @@ def test_a_true_time_is_only_that_of_the_last_of_several_changes(database, opene
     assert verdict(sync.log_path, "ada", "fin-001", after) == "leak"
 
 
+@pytest.mark.parametrize(("is_at_once", "before_it"), [(True, "ok"), (False, "access-changed")])
+def test_the_time_of_the_change_before_shows_that_several_came_at_once(database, opened, is_at_once, before_it):
+    database.run("alter table documents add earlier")
+    query = "select id, changed_at, earlier as previously_changed_at from documents"
+    long_ago = now()
+    with opened(source={"documents": query}) as sync:
+        sync.run_once()
+        earlier, before, changed, after = long_ago if is_at_once else now(), now(), now(), now()
+        database.run(f"update documents set earlier = '{to_datetime(earlier).isoformat()}';" + stamp(changed))
+        database.run("update grants set group_id = null, user_id = 'bob' where document_id = 'fin-001'")
+        sync.run_once()
+    assert [verdict(sync.log_path, "ada", "fin-001", moment) for moment in (before, after)] == [before_it, "leak"]
+
+
 @pytest.mark.parametrize("hours", [-1, 1])
 def test_a_time_that_was_not_kept_up_or_lies_ahead_is_not_used(database, opened, hours):
     database.run(stamp(now() + hours * 3600 * 10**9))

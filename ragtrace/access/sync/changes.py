@@ -8,7 +8,7 @@ from msgspec.structs import asdict, replace
 
 from ragtrace._util.display import first_few
 from ragtrace.access.model import Document, Group, Record, User, grant_text
-from ragtrace.access.sources.connectors.source import Listing
+from ragtrace.access.sources.connectors.source import Changed, Listing
 from ragtrace.access.sources.log import Change
 
 Name = tuple[str, str]
@@ -89,14 +89,16 @@ class Window:
     """The log takes no earlier `at`."""
     ended: int
 
-    def change(self, edit: Edit, changed: int | None, last_written: int | None) -> Change:
-        """`changed` is what the source says, and `last_written` the `at` of the entry's previous line."""
+    def change(self, edit: Edit, times: Changed | None, last_written: int | None) -> Change:
+        """`times` are what the source says, and `last_written` the `at` of the entry's previous line."""
         now = max(self.ended, self.earliest)
         # A time that the entry's previous line already covers is not that of this change, and nor is a future one.
-        if self.previous is None or changed is None or changed > now or changed <= (last_written or 0):
+        if self.previous is None or times is None or not (last_written or 0) < times.last_ns <= now:
             return Change(now, self.previous, edit.new)
         # The time is that of the last change. Of several, the others may have come earlier.
-        since = changed if edit.old is None or len(list(edit.steps())) == 1 else min(changed, self.previous)
+        changed, is_only_change = times.last_ns, times.previous_ns is not None and times.previous_ns <= self.previous
+        is_exact = is_only_change or edit.old is None or len(list(edit.steps())) == 1
+        since = changed if is_exact else min(changed, self.previous)
         if changed < self.earliest:
             return Change(now, since, edit.new)
         return Change(changed, since if since < changed else None, edit.new)

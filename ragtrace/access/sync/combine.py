@@ -24,7 +24,7 @@ from ragtrace.access.model import (
     renamed,
 )
 from ragtrace.access.parse import Draft, KeyPath, examine
-from ragtrace.access.sources.connectors.source import Listing, Source, filler, reach
+from ragtrace.access.sources.connectors.source import Changed, Listing, Source, filler, reach
 from ragtrace.access.sync.config import Config
 from ragtrace.contract.errors import InputError
 
@@ -34,7 +34,7 @@ _READS_ALL = "(reads all)"
 @dataclass(frozen=True, slots=True)
 class Combined:
     manifest: Manifest
-    changed_ns: dict[tuple[str, str], int]
+    times: dict[tuple[str, str], Changed]
     """By kind and id, where a source gave the true time of the last change."""
     notes: list[str]
     """What is left unknown. They hold no name."""
@@ -103,7 +103,7 @@ def combine(config: Config, sources: Mapping[str, Source], listings: Mapping[str
 
     documents: list[Document] = []
     places: list[tuple[str, int]] = []
-    changed_ns: dict[tuple[str, str], int] = {}
+    times: dict[tuple[str, str], Changed] = {}
     open_groups: set[tuple[str, str]] = set()
     for each in named:
         lists = _Lists(each, None if config.believe_requests else whole)
@@ -113,19 +113,19 @@ def combine(config: Config, sources: Mapping[str, Source], listings: Mapping[str
                 continue
             documents.append(document)
             places.append((each.name, number))
-            if changed := each.listing.changed_ns.get(("document", own.id)):
-                changed_ns["document", document.id] = changed
+            if changed := each.listing.changed.get(("document", own.id)):
+                times["document", document.id] = changed
         open_groups |= {(each.name, group) for group in lists.open_groups}
     # One source's time says nothing of what another changed about the same user.
     accounts = Counter(name for each in named for name in each.users.values())
     for each in named:
         for own_name, name in each.users.items():
-            if name and accounts[name] == 1 and (changed := each.listing.changed_ns.get(("user", own_name))):
-                changed_ns["user", name] = changed
+            if name and accounts[name] == 1 and (changed := each.listing.changed.get(("user", own_name))):
+                times["user", name] = changed
 
     manifest = Manifest(documents=tuple(documents), users=None if config.believe_requests else users, groups=groups)
     notes = [f"{each.name}: {what}: {count:,}" for each in named for what, count in (+each.unknowns).items()]
-    return Combined(_checked(manifest, places, file), changed_ns, notes, sorted(open_groups))
+    return Combined(_checked(manifest, places, file), times, notes, sorted(open_groups))
 
 
 class _Lists:

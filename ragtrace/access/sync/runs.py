@@ -18,7 +18,15 @@ from ragtrace.access.fingerprints import with_fingerprinted
 from ragtrace.access.indexing import NO_MATCH, Hashes, Indexer, text_notes, with_empty_folders
 from ragtrace.access.model import Document, Record
 from ragtrace.access.seal import names, seal, without_tags
-from ragtrace.access.sources.connectors.source import Connector, Listing, Progress, Session, Source, SourceError
+from ragtrace.access.sources.connectors.source import (
+    Changed,
+    Connector,
+    Listing,
+    Progress,
+    Session,
+    Source,
+    SourceError,
+)
 from ragtrace.access.sources.texts import Pieces, ids_by_name, read_texts
 from ragtrace.access.sync.changes import Edit, Name, Window, find_edits, is_live, shrank, sizes
 from ragtrace.access.sync.combine import Combined, combine
@@ -229,7 +237,7 @@ class Sync:
         listings = {name: feed.listing for name, feed in self._feeds.items() if feed.listing}
         began = min(feed.began_ns - round(feed.source.lag * 1e6) * 1000 for feed in self._feeds.values())
         edits: list[Edit] = []
-        changed_ns: dict[Name, int] = {}
+        times: dict[Name, Changed] = {}
         is_listed = self._logged and self._logged.listings == list(listings.values())
         listed = log.sizes if is_listed else {name: sizes(listing) for name, listing in listings.items()}
         refusals = list(self._shrunk_sources(listed))
@@ -240,7 +248,7 @@ class Sync:
         combined, ended = read.with_text, _now() + 1000 if self._config.text else ended
         if read is not self._logged:
             with collection_paused():
-                records, changed_ns = self._as_logged(combined, key)
+                records, times = self._as_logged(combined, key)
                 has_directory = any(listing.is_directory and listing.users for listing in listings.values())
                 edits = find_edits(log.records, records, has_directory)
             refusals = refusals or list(self._mass_departures(edits))
@@ -249,7 +257,7 @@ class Sync:
         if not self._dry_run:
             window = self._window(began, ended)
             entries = ((edit, (edit.kind, edit.new.id)) for edit in edits)
-            changes = [window.change(edit, changed_ns.get(name), log.written_ns.get(name)) for edit, name in entries]
+            changes = [window.change(edit, times.get(name), log.written_ns.get(name)) for edit, name in entries]
             # First, so that no line ever names a text that the index lacks.
             if self._index:
                 self._index.save()
@@ -271,18 +279,18 @@ class Sync:
         previous = min(covered, began, self._previous_ns or covered) if covered else None
         return Window(previous, max(log.last_at_ns or 0, log.complete_until_ns or 0), ended)
 
-    def _as_logged(self, combined: Combined, key: Key | None) -> tuple[dict[Name, Record], dict[Name, int]]:
-        manifest, changed_ns = combined.manifest, combined.changed_ns
+    def _as_logged(self, combined: Combined, key: Key | None) -> tuple[dict[Name, Record], dict[Name, Changed]]:
+        manifest, times = combined.manifest, combined.times
         if key:
             manifest = seal(without_tags(manifest, self._config.keep_tags), key)
-            changed_ns = {
+            times = {
                 (kind, key.token("doc" if kind == "document" else "user", name)): changed
-                for (kind, name), changed in changed_ns.items()
+                for (kind, name), changed in times.items()
             }
         by_kind = manifest.records()
         # Users first: a log that has none yet believes what requests claim.
         kinds = ("user", "group", "document")
-        return {(kind, name): record for kind in kinds for name, record in by_kind[kind].items()}, changed_ns
+        return {(kind, name): record for kind in kinds for name, record in by_kind[kind].items()}, times
 
     def _shrunk_sources(self, listed: Sizes) -> Iterator[str]:
         share = self._config.max_shrink

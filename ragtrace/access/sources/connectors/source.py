@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from string import Formatter
-from typing import Annotated, ClassVar, Protocol, Self
+from typing import Annotated, ClassVar, NamedTuple, Protocol, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
@@ -25,6 +25,13 @@ Progress = Callable[[str, int, int], None]
 
 class SourceError(RagtraceError):
     """A read that failed. The message holds no secret and nothing that the source listed."""
+
+
+class Changed(NamedTuple):
+    """When an entry last changed, by its source's own record, and when it changed before that."""
+
+    last_ns: int
+    previous_ns: int | None = None
 
 
 @dataclass(slots=True)
@@ -44,8 +51,8 @@ class Listing:
     document_fields: dict[str, dict[str, str]] = field(default_factory=dict)
     """By id, what templates may use beside `id`."""
     user_fields: dict[str, dict[str, str]] = field(default_factory=dict)
-    changed_ns: dict[tuple[str, str], int] = field(default_factory=dict)
-    """By `document` or `user` and id, the true time of the last change."""
+    changed: dict[tuple[str, str], Changed] = field(default_factory=dict)
+    """By `document` or `user` and id."""
     unknowns: Counter[str] = field(default_factory=Counter)
     """What could not be mapped, in words that hold no name, and how often."""
     unmatched_texts: int = 0

@@ -26,6 +26,7 @@ from ragtrace.access.indexing import NO_MATCH, Hashes
 from ragtrace.access.model import GROUP, LINK, USER, Document, Grant, Group, User, principals
 from ragtrace.access.parse import record_readers
 from ragtrace.access.sources.connectors.source import (
+    Changed,
     Listing,
     Session,
     Source,
@@ -46,12 +47,13 @@ if TYPE_CHECKING:
 Row = dict[str, Any]
 
 _DOCUMENT_LISTS = ("tenant", "aliases", "inherits", "derived_from", "chunks", "secrets", "tags")
+_TIMES = ("changed_at", "previously_changed_at")
 _GRANTEES = {"principal": "", "user_id": USER, "group_id": GROUP, "link_id": LINK}
 # For each query: the column that it needs, those of which it needs one, and the others.
 _COLUMNS = {
-    "documents": ("id", (), (*_DOCUMENT_LISTS, "deleted", "partial", "trusted", "changed_at")),
+    "documents": ("id", (), (*_DOCUMENT_LISTS, "deleted", "partial", "trusted", *_TIMES)),
     "grants": ("document_id", tuple(_GRANTEES), ("deny", "starts_at", "expires_at")),
-    "users": ("id", (), ("mail", "tenant", "reads_all", "disabled", "service", "changed_at")),
+    "users": ("id", (), ("mail", "tenant", "reads_all", "disabled", "service", *_TIMES)),
     "memberships": ("group_id", ("user_id", "member_group_id"), ()),
 }
 _TEXT_ROWS_AT_ONCE = 100
@@ -455,9 +457,10 @@ class _Rows:
         name = _cell(row, "id", fields.text)
         if name in earlier:
             raise BadValue("is that of an earlier row", path=("id",))
-        if "changed_at" in row:
-            self._made.changed_ns[kind, name] = _ns(_cell(row, "changed_at", _moment))
-            del row["changed_at"]
+        last, previous = (_ns(_cell(row, column, _moment)) if column in row else None for column in _TIMES)
+        if last:
+            self._made.changed[kind, name] = Changed(last, previous)
+        row = {column: value for column, value in row.items() if column not in _TIMES}
         for column in row.keys() & _DOCUMENT_LISTS:
             row[column] = _cell(row, column, _as_list)
         return {column: _cell(row, column, readers[column]) for column in row}
