@@ -5,10 +5,15 @@ LOCK := uv pip compile --quiet --universal --python-version 3.11 --no-header --n
 # One more than there are cores, since many tests wait for a process or a server.
 WORKERS = $(shell $(BIN)/python -c 'import os; print(min((os.cpu_count() or 1) + 1, 12))')
 
-.PHONY: demo test test-integration lint benchmark lock
+.PHONY: demo example test test-integration lint benchmark lock
 
 demo: $(VENV)/base.installed
 	$(BIN)/ragtrace demo
+
+# Needs PostgreSQL with pgvector: see examples/assistant/README.md.
+example: $(VENV)/base.installed
+	$(BIN)/python -m pip install --quiet --constraint requirements/full.txt sqlalchemy "psycopg[binary]"
+	$(BIN)/python examples/assistant/run.py
 
 test: $(VENV)/test.installed
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n $(WORKERS) --dist worksteal --ignore tests/integration
