@@ -105,7 +105,8 @@ export const complete = async (question: string, chunks: unknown[]) => "Yes.";
 """
 MAIN = """
 import { ask, provider } from "./service.js";
-await Promise.all([ask("analyst", "q3"), ask("intern", "leave"), ask("intern", "q3"), ask("intern", "").catch(() => {})]);
+await Promise.all([ask("analyst", "q3"), ask("intern", "leave"), ask("intern", "q3")]);
+await ask("intern", "").catch(() => {});
 await provider.shutdown();
 """
 

@@ -30,10 +30,8 @@ def script_and_outputs(page):
             outputs[-1] += code.splitlines()
         elif kind == "sh":
             code = re.sub(r"(?m)^(.*?) +# exits with (\d)$", r"code=0; \1 || code=$?; test $code = \2", code)
-            waiting = "until grep -q Ctrl-C running.log; do kill -0 $!; sleep 0.2; done; cat running.log"
-            code = re.sub(
-                r"(?m)^(.*?) +# keeps running$", rf"touch running.log; \1 >running.log 2>&1 & {waiting}", code
-            )
+            waiting = "until grep -qs Ctrl-C running.log; do kill -0 $!; sleep 0.2; done; cat running.log"
+            code = re.sub(r"(?m)^(.*?) +# keeps running$", rf"\1 >running.log 2>&1 & {waiting}", code)
             lines += [f"echo {BREAK}", code]
             outputs.append([])
         else:
