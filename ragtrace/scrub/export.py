@@ -17,14 +17,23 @@ from ragtrace.traces.writer import rebatched
 
 
 def scrubbed_traces(
-    sources: Sequence[str], keys: Sequence[Key], manifests: Manifests, policy: Policy, *, with_verdicts: bool
+    sources: Sequence[str],
+    keys: Sequence[Key],
+    manifests: Manifests,
+    policy: Policy,
+    *,
+    with_verdicts: bool,
+    skipped: list[str] | None = None,
 ) -> Iterator[list[Span]]:
-    """Every file is read before the first trace comes out, so a bad one stops the export before it begins."""
+    """Every file is read before the first trace comes out, so a bad one stops the export before it begins.
+
+    With `skipped`, the faults of unreadable input go there instead.
+    """
     # Tokens must be made with the key of a sealed manifest, as the gate's are.
     keys = sorted(keys, key=lambda key: key.id not in manifests.key_ids)
     scrubber = Scrubber(keys, manifests=manifests, policy=policy)
     gate = Gate(manifests, policy, keys) if with_verdicts else None
-    for spans, arriving in whole_traces(list(sources), None):
+    for spans, arriving in whole_traces(list(sources), skipped):
         if gate is None:
             yield scrubber.scrub(spans)
         else:

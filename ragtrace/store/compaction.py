@@ -11,15 +11,13 @@ import pyarrow.compute as pc
 
 from ragtrace._util.gc_pause import collection_paused
 from ragtrace.store.codec import SPANS_PER_BUCKET, slot_ranges
-from ragtrace.store.database import Database
+from ragtrace.store.database import Database, clamp
 from ragtrace.store.inbox import Segment, read_segments, read_uncompacted, swap_segments
-from ragtrace.store.incidents import IncidentBook
-from ragtrace.store.layout import INCIDENTS, SEGMENTS
+from ragtrace.store.layout import SEGMENTS
 from ragtrace.store.retention import Removed, note_removed
 from ragtrace.store.segment_writer import rows_of, write_segment
 from ragtrace.store.segments import SegmentFile, spans_in
 from ragtrace.store.snapshot import opened_segments
-from ragtrace.store.verdicts import VerdictIndex
 from ragtrace.traces.coverage import marks_of
 
 _FAN_IN = 8
@@ -37,8 +35,9 @@ def compact_inbox(root: Path, database: Database) -> int:
     if batches:
         received = {trace_id: batch.received_ns for batch in batches for trace_id in batch.trace_ids.split(" ")}
         with collection_paused():
-            rows = rows_of([span for batch in batches for span in batch.unpack(database.file)], received)
-        segments = write_segment(root / SEGMENTS, [rows])
+            spans = [span for batch in batches for span in batch.unpack(database.file)]
+            rows, last_span_ns = rows_of(spans, received), max([span.start_ns for span in spans], default=0)
+        segments = write_segment(root / SEGMENTS, [rows], clamp(last_span_ns))
     with database.writing() as connection:
         swap_segments(connection, [], segments)
         connection.execute("UPDATE state SET compacted = ?", (position,))
@@ -64,7 +63,7 @@ def merge(root: Path, database: Database, segments: Sequence[Segment], between_p
             yield _join_traces(pa.concat_tables(file.rows(slots) for file in files))
 
     with opened_segments(root, segments) as files:
-        merged = write_segment(root / SEGMENTS, pieces(files))
+        merged = write_segment(root / SEGMENTS, pieces(files), max(each.latest_span_ns() for each in segments))
     with database.writing() as connection:
         swap_segments(connection, segments, merged)
 
@@ -82,12 +81,17 @@ def _join_traces(rows: pa.Table) -> pa.Table:
 
 
 def expire(
-    root: Path, database: Database, verdicts: VerdictIndex | None, before_ns: int, between_pieces: Callable[[], None]
+    root: Path,
+    database: Database,
+    forget: Callable[[list[str], dict[str, int]], None],
+    before_ns: int,
+    between_pieces: Callable[[], None],
 ) -> Removed:
+    """`forget` is given the traces that go, and the highest number among them of each process."""
     with database.reading() as connection:
         segments = read_segments(connection, database.file)
-        query = "SELECT trace_ids FROM arrivals WHERE position > (SELECT compacted FROM state)"
-        in_inbox = [trace_id for (trace_ids,) in connection.execute(query) for trace_id in trace_ids.split()]
+        query = "SELECT CAST(trace_ids AS BLOB) FROM arrivals WHERE position > (SELECT compacted FROM state)"
+        in_inbox = b" ".join(each for (each,) in connection.execute(query)).decode(errors="replace").split()
     traces = 0
     highest: dict[str, int] = {}
     old: list[Segment] = []
@@ -103,16 +107,12 @@ def expire(
             traces += len(expired)
             numbers = _highest_numbers(aged, slots, expired)
             highest |= {sequence: max(number, highest.get(sequence, 0)) for sequence, number in numbers.items()}
-            if verdicts:
-                # First, so that a crash leaves no verdict without its trace; the next pass removes the trace.
-                verdicts.replace([], expired.to_pylist())
-                verdicts.coverage.remove(expired.to_pylist(), numbers)
-            if len(expired) and (root / INCIDENTS).exists():
-                with IncidentBook(root / INCIDENTS) as book:
-                    book.forget(expired.to_pylist())
+            # First, so that a crash leaves no verdict without its trace; the next pass removes the trace.
+            forget(expired.to_pylist(), numbers)
         for file in aged if traces else ():
             old.append(file.segment)
-            new += write_segment(root / SEGMENTS, _survivors(file, ranges, spared, before_ns, between_pieces))
+            survivors = _survivors(file, ranges, spared, before_ns, between_pieces)
+            new += write_segment(root / SEGMENTS, survivors, file.segment.latest_span_ns())
     with database.writing() as connection:
         swap_segments(connection, old, new)
         note_removed(connection, highest)

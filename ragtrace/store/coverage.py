@@ -8,8 +8,10 @@ from operator import attrgetter
 import msgspec
 
 from ragtrace.contract import attributes as attr
+from ragtrace.store.checksums import SummedTable
 from ragtrace.store.database import Database, clamp
-from ragtrace.traces.coverage import LARGEST_NUMBER, Mark, Process, Unseen
+from ragtrace.store.losses import Loss
+from ragtrace.traces.coverage import LARGEST_NUMBER, Mark, Process, Unseen, marks_of
 
 SCHEMA = (
     """CREATE TABLE IF NOT EXISTS processes (
@@ -28,6 +30,11 @@ SCHEMA = (
         start_ns INTEGER NOT NULL, whole INTEGER NOT NULL, noticed_ns INTEGER NOT NULL, settled INTEGER NOT NULL,
         PRIMARY KEY (trace_id, span_id, kind)) WITHOUT ROWID""",
     "CREATE INDEX IF NOT EXISTS unsettled_unseen ON unseen (noticed_ns) WHERE NOT settled",
+)
+TABLES = (
+    SummedTable("processes", "sequence, service, last, end_ns, trace_id, span_id, closed_at, sampled, removed"),
+    SummedTable("gaps", "sequence, last, first, after_ns, before_ns, exact, noticed_ns, settled"),
+    SummedTable("unseen", "trace_id, span_id, kind, message, remedy, service, start_ns, whole, noticed_ns, settled"),
 )
 _ENDLESS = LARGEST_NUMBER + 1
 _NEVER = 2**63 - 1
@@ -63,6 +70,12 @@ class CoverageIndex:
                 _note_process(connection, sequence, own)
                 for first, last in _runs(own):
                     _fill(connection, first, last, noticed_ns)
+
+    def note_losses(self, losses: Sequence[Loss]) -> None:
+        """Settled at once, since nothing of them can still arrive."""
+        self.note(marks_of(span for loss in losses for span in loss.checkpoints()), 0)
+        with self._database.writing() as connection:
+            connection.executemany("UPDATE gaps SET settled = 1 WHERE sequence = ?", [(loss.id,) for loss in losses])
 
     def replace_unseen(self, unseen: Mapping[str, Sequence[Unseen]], noticed_ns: int) -> None:
         """For each trace, all that it now shows. A late span can make it a request after all."""

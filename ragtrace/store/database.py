@@ -4,12 +4,14 @@ import shutil
 import sqlite3
 import tempfile
 import threading
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from ragtrace.contract.errors import InputError, RagtraceError
-from ragtrace.store.layout import HeldFile, StoreUnavailableError
+from ragtrace.store.checksums import DEFINITIONS, AlteredError, SummedTable
+from ragtrace.store.layout import DamageError, HeldFile, StoreUnavailableError
 
 _BUSY_SECONDS = 10
 _LOG_BYTES = 16 << 20
@@ -46,6 +48,43 @@ class Database:
         with self._transaction("BEGIN IMMEDIATE") as connection:
             self.check_in_place()
             yield connection
+
+    @contextmanager
+    def checking(self) -> Iterator[sqlite3.Connection]:
+        """As `reading`, for code that fails only on values that no writer stores, such as a text for a number."""
+        try:
+            with self.reading() as connection:
+                yield connection
+        except (AttributeError, KeyError, OverflowError, TypeError, ValueError):
+            raise DamageError(self.file, "", "is damaged (it holds a value of the wrong kind)") from None
+
+    @contextmanager
+    def salvaging(self) -> Iterator[sqlite3.Connection]:
+        """As `checking`, but a table is readable though the definition of another is damaged."""
+        with self.checking() as connection:
+            connection.execute("PRAGMA writable_schema = ON")
+            yield connection
+
+    def check_whole(self, tables: tuple[SummedTable, ...]) -> None:
+        """Reads every page."""
+        with self.checking() as connection:
+            if connection.execute("PRAGMA integrity_check(1)").fetchall() != [("ok",)]:
+                raise AlteredError("its pages do not fit together")
+            for table in (DEFINITIONS, *tables):
+                table.check(connection)
+
+    def copy_to(self, file: Path) -> None:
+        """Inside `reading`, the copy is of that moment. It has no log."""
+        try:
+            with closing(sqlite3.connect(file)) as copy:
+                shutil.copymode(self.file, file)
+                file.chmod(file.stat().st_mode | 0o600)
+                self._connection.backup(copy)
+                copy.execute("PRAGMA journal_mode = DELETE")
+        except sqlite3.Error as error:
+            if _is_one_of(error, _DAMAGE):
+                raise
+            raise InputError(file, "", f"cannot be written ({error})") from None
 
     def size_bytes(self) -> int:
         with self.reading() as connection:
@@ -92,10 +131,14 @@ class Database:
             yield
         except sqlite3.Error as error:
             raise self._explain(error) from None
+        except UnicodeDecodeError:  # of SQLite's own message, which quotes the damage
+            raise DamageError(self.file, "", "is damaged") from None
 
     def _explain(self, error: sqlite3.Error) -> RagtraceError:
-        if _is_one_of(error, _DAMAGE):
-            return InputError(self.file, "", f"is damaged ({error})")
+        if isinstance(error, AlteredError) or _is_one_of(error, _DAMAGE):
+            return DamageError(self.file, "", f"is damaged ({error})")
+        if str(error).startswith("Could not decode"):  # it goes on to quote the text
+            return DamageError(self.file, "", "is damaged (a text is not UTF-8)")
         if self._read_only:
             return InputError(self.file, "", f"cannot be read ({error})")
         return StoreUnavailableError(f"{self.file}: cannot be written ({error})")
@@ -109,6 +152,7 @@ class Database:
             "synchronous = FULL",
             "fullfsync = ON",
             "secure_delete = FAST",
+            "recursive_triggers = ON",  # or a row that is replaced would stay in its table's checksum
             f"journal_size_limit = {_LOG_BYTES}",
         )
 
@@ -134,10 +178,11 @@ class Database:
 def _connect(file: Path, mode: str, *pragmas: str) -> sqlite3.Connection:
     address = f"{file.absolute().as_uri()}?mode={mode}"
     connection = sqlite3.connect(address, _BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
+    connection.create_function("crc32", 1, zlib.crc32, deterministic=True)
     try:
-        for pragma in (*pragmas, f"cache_size = -{_CACHE_KIB}", "schema_version"):
+        for pragma in (*pragmas, "cell_size_check = ON", f"cache_size = -{_CACHE_KIB}", "schema_version"):
             connection.execute(f"PRAGMA {pragma}").fetchall()
-    except sqlite3.Error:
+    except BaseException:
         connection.close()
         raise
     return connection

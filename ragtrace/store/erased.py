@@ -9,8 +9,18 @@ from pathlib import Path
 import msgspec
 
 from ragtrace._util.display import plural
+from ragtrace.store.checksums import SummedTable
 from ragtrace.store.database import Database, clamp
 from ragtrace.store.layout import INBOX
+
+SCHEMA = (
+    "CREATE TABLE IF NOT EXISTS erasures (id TEXT PRIMARY KEY, progress BLOB NOT NULL)",
+    """CREATE TABLE IF NOT EXISTS erased (
+        hour_ns INTEGER, service TEXT, requests INTEGER NOT NULL, leaks INTEGER NOT NULL, unjudged INTEGER NOT NULL,
+        PRIMARY KEY (hour_ns, service)) WITHOUT ROWID""",
+)
+ERASURES = SummedTable("erasures", "id, progress")
+ERASED = SummedTable("erased", "hour_ns, service, requests, leaks, unjudged")
 
 _HOUR_NS = 3600 * 10**9
 
@@ -49,13 +59,6 @@ class Progress(msgspec.Struct, frozen=True):
 
 
 def note_progress(connection: sqlite3.Connection, erasure: str, progress: Progress, counts: Iterable[Erased]) -> None:
-    # Made on first use, so that a store without them is of the same version.
-    connection.execute("CREATE TABLE IF NOT EXISTS erasures (id TEXT PRIMARY KEY, progress BLOB NOT NULL)")
-    connection.execute(
-        """CREATE TABLE IF NOT EXISTS erased (
-        hour_ns INTEGER, service TEXT, requests INTEGER NOT NULL, leaks INTEGER NOT NULL, unjudged INTEGER NOT NULL,
-        PRIMARY KEY (hour_ns, service)) WITHOUT ROWID"""
-    )
     connection.execute("INSERT OR REPLACE INTO erasures VALUES (?, ?)", (erasure, msgspec.json.encode(progress)))
     connection.executemany(
         """INSERT INTO erased VALUES (?1, ?2, ?3, ?4, ?5)
@@ -65,14 +68,12 @@ def note_progress(connection: sqlite3.Connection, erasure: str, progress: Progre
 
 
 def read_progress(connection: sqlite3.Connection, erasure: str) -> Progress:
-    query = "SELECT progress FROM erasures WHERE id = ?"
-    row = connection.execute(query, (erasure,)).fetchone() if _has_erasures(connection) else None
-    return msgspec.json.decode(row[0], type=Progress) if row else Progress()
+    found = [progress for name, progress in ERASURES.rows(connection) if name == erasure]
+    return msgspec.json.decode(found[0], type=Progress) if found else Progress()
 
 
 def read_erased(connection: sqlite3.Connection) -> tuple[Erased, ...]:
-    rows = connection.execute("SELECT * FROM erased") if _has_erasures(connection) else ()
-    return tuple(Erased(*row) for row in rows)
+    return tuple(Erased(*row) for row in ERASED.rows(connection))
 
 
 def erased_in(root: Path) -> tuple[Erased, ...]:
@@ -99,7 +100,3 @@ def erased_caveats(
     counts = erased_counts(hours, since_ns, until_ns, services)
     requests, leaks = plural(counts["erased_requests"], "request"), plural(counts["erased_leaks"], "leak")
     return [f"erasure removed {requests} and {leaks} of this period, which cannot be shown"] if +counts else []
-
-
-def _has_erasures(connection: sqlite3.Connection) -> bool:
-    return bool(connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'erasures'").fetchall())

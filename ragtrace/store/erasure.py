@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -10,12 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ragtrace.contract import attributes as attr
+from ragtrace.contract.errors import InputError
 from ragtrace.contract.verdicts import Verdict
 from ragtrace.store.codec import pack_batch, slot_ranges, unpack_batch
 from ragtrace.store.erased import Erased, Progress, Receipt, note_progress, read_progress
 from ragtrace.store.inbox import Inbox, Segment, read_segments, swap_segments
 from ragtrace.store.incidents import IncidentBook
-from ragtrace.store.layout import SEGMENTS
+from ragtrace.store.layout import SEGMENTS, SET_ASIDE, set_aside_files
 from ragtrace.store.orders import Order
 from ragtrace.store.reader import StoreReader
 from ragtrace.store.segment_writer import rows_of, write_segment
@@ -48,7 +50,15 @@ class Plan:
     marks: list[Mark] = field(default_factory=list)
 
 
+def refuse_set_aside(root: Path) -> None:
+    if set_aside_files(root):
+        cause = "holds damaged files, in which the user may be and cannot be found. The store does not need them"
+        raise InputError(root / SET_ASIDE, "", f"{cause}: delete that folder, and erase again.")
+
+
 def plan_erasure(reader: StoreReader, order: Order, count: Count) -> Plan:
+    """Reads every span, so it raises on any damage that could hide the user."""
+    refuse_set_aside(reader.snapshot.root)
     plan, tokens = Plan(), order.tokens
     for trace_id, spans in reader.holding(tokens):
         is_own = _is_own(spans, tokens)
@@ -87,7 +97,8 @@ def erase_spans(
         for file in files:
             if pc.any(pc.is_in(file.rows(columns=["trace_id"])["trace_id"], touched)).as_py():
                 old.append(file.segment)
-                new += write_segment(root / SEGMENTS, _pieces(file, plan, order.tokens, between_pieces))
+                pieces = _pieces(file, plan, order.tokens, between_pieces)
+                new += write_segment(root / SEGMENTS, pieces, file.segment.latest_span_ns())
     # First, since a note on numbers that are still there does no harm.
     checkpoints = list(_checkpoints(plan.marks))
     inbox.append(checkpoints)
@@ -120,6 +131,7 @@ def erase_from_indexes(
         incidents.forget(progress.removed)
         incidents.erase_mentions(tokens)
     if verdicts:
+        verdicts.check_whole()  # or a damaged row or posting would keep the user
         kept = (progress.altered | verdicts.traces_holding(tokens)) - progress.removed
         verdicts.replace([_reopened(row, tokens) for row in verdicts.of_traces(kept)], progress.removed)
         verdicts.coverage.forget(progress.removed)

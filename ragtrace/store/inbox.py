@@ -1,21 +1,24 @@
 """The inbox: batches are committed to SQLite before anyone is told so, and kept until every cursor has passed them."""
 
-import os
 import sqlite3
 import threading
 import time
+import zlib
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 
 from ragtrace.contract.errors import InputError, RagtraceError
+from ragtrace.store.checksums import AlteredError, SummedTable, has_table
 from ragtrace.store.codec import pack_batch, unpack_batch
 from ragtrace.store.database import Database
-from ragtrace.store.layout import MARKER, RESTORE, HeldFile, StoreUnavailableError, marker_content, write_marker
+from ragtrace.store.high_water import HighWaterMark
+from ragtrace.store.layout import DamageError, StoreUnavailableError, set_aside_files
+from ragtrace.store.losses import read_losses
 from ragtrace.traces.span import Span
 
 # One database, so that one transaction changes batches, segments and cursors together.
@@ -32,7 +35,13 @@ SCHEMA = (
         position INTEGER PRIMARY KEY, received_ns INTEGER NOT NULL, trace_ids TEXT NOT NULL)""",
     "CREATE TABLE IF NOT EXISTS segments (name TEXT PRIMARY KEY, description TEXT NOT NULL)",
     "CREATE TABLE IF NOT EXISTS cursors (name TEXT PRIMARY KEY, position INTEGER NOT NULL)",
+    # Of what `batches` and `arrivals` say of a batch, until it is compacted. Its payload has a checksum of its own.
+    "CREATE TABLE IF NOT EXISTS batch_checksums (position INTEGER PRIMARY KEY, crc INTEGER NOT NULL)",
 )
+# `last` changes with every batch, and is checked against them instead.
+STATE = SummedTable("state", "compacted, pending_ns")
+SEGMENT_LIST = SummedTable("segments", "name, description")
+CURSORS = SummedTable("cursors", "name, position")
 
 
 class RowGroup(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -41,8 +50,8 @@ class RowGroup(msgspec.Struct, frozen=True, array_like=True, gc=False):
     traces: int
 
 
-class Segment(msgspec.Struct, frozen=True):
-    """Kept apart from the file, so that a damaged file cannot vouch for itself."""
+class Segment(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Kept apart from the file, so that a damaged file cannot vouch for itself. The starts are those of its traces."""
 
     name: str
     size_bytes: int
@@ -53,6 +62,14 @@ class Segment(msgspec.Struct, frozen=True):
     first_start_ns: int
     last_start_ns: int
     groups: tuple[RowGroup, ...]
+    # Earlier releases kept neither of these.
+    file_crc: int | None = None
+    last_span_ns: int | None = None
+    skipped: tuple[int, ...] = ()  # the row groups that a reader of what is whole passes over
+
+    def latest_span_ns(self) -> int:
+        """None of its spans started later."""
+        return max(self.last_start_ns, self.last_received_ns if self.last_span_ns is None else self.last_span_ns)
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,9 +79,16 @@ class InboxBatch:
     spans: int
     payload: bytes
     trace_ids: str
+    is_altered: bool = False  # the fields beside the payload do not match their checksum
 
     def unpack(self, file: Path) -> list[Span]:
-        return unpack_batch(self.payload, file, self.position)
+        if not self.is_altered:
+            with suppress(InputError):
+                return unpack_batch(self.payload, file, self.position)
+        raise self.damage(file)
+
+    def damage(self, file: Path) -> DamageError:
+        return DamageError(file, f"batch {self.position}", "is damaged")
 
 
 def last_position(connection: sqlite3.Connection) -> int:
@@ -76,16 +100,19 @@ def last_position(connection: sqlite3.Connection) -> int:
 
 def read_segments(connection: sqlite3.Connection, file: Path) -> tuple[Segment, ...]:
     """Oldest first."""
+    SEGMENT_LIST.check(connection)
     rows = connection.execute("SELECT description FROM segments").fetchall()
     try:
         segments = [msgspec.json.decode(description, type=Segment) for (description,) in rows]
     except msgspec.DecodeError:
-        raise InputError(file, "list of segments", f"is damaged. {RESTORE}") from None
+        raise DamageError(file, "list of segments", "is damaged") from None
     return tuple(sorted(segments, key=lambda segment: (segment.last_received_ns, segment.name)))
 
 
 def swap_segments(connection: sqlite3.Connection, old: Iterable[Segment], new: Iterable[Segment]) -> None:
-    connection.executemany("DELETE FROM segments WHERE name = ?", [(segment.name,) for segment in old])
+    for segment in old:
+        if not connection.execute("DELETE FROM segments WHERE name = ?", (segment.name,)).rowcount:
+            raise AlteredError("the index of its segments lacks one")
     rows = [(segment.name, msgspec.json.encode(segment).decode()) for segment in new]
     connection.executemany("INSERT INTO segments VALUES (?, ?)", rows)
 
@@ -94,28 +121,59 @@ def read_uncompacted(
     connection: sqlite3.Connection, file: Path, max_spans: int | None = None
 ) -> tuple[tuple[InboxBatch, ...], int]:
     """The batches that no segment holds yet, and the last position that they cover."""
+    STATE.check(connection)
     position, last = connection.execute("SELECT compacted, last FROM state").fetchone()
+    kept = "SELECT crc FROM batch_checksums WHERE position = batches.position"
     rows = connection.execute(
-        """SELECT only_for, position, batches.received_ns, spans, payload, trace_ids
+        f"""SELECT position, batches.received_ns, spans, CAST(only_for AS BLOB), CAST(trace_ids AS BLOB),
+        CAST(payload AS BLOB), ({kept if has_table(connection, "batch_checksums") else "NULL"})
         FROM batches LEFT JOIN arrivals USING (position) WHERE position > ? ORDER BY position""",
         (position,),
     )
-    batches, spans = [], 0
-    for only_for, *fields in rows:
-        batch = InboxBatch(*fields)
-        if batch.position != position + 1 or (only_for is None and batch.trace_ids is None):
+    batches, spans, is_cut = [], 0, False
+    for number, received_ns, count, only_for, trace_ids, payload, crc in rows:
+        if is_cut := number != position + 1:
             break
-        position = batch.position
-        if only_for is None:
-            batches.append(batch)
-            spans += batch.spans
+        position = number
+        is_unlisted = only_for is None and trace_ids is None
+        if is_unlisted or crc not in (None, _checksum(number, received_ns, count, only_for, trace_ids)):
+            batches.append(InboxBatch(number, 0, 0, payload, "", is_altered=True))
+        elif only_for is None:
+            batches.append(InboxBatch(number, received_ns, count, payload, trace_ids.decode(errors="replace")))
+            spans += count
         if max_spans is not None and spans >= max_spans:
             last = position
             break
     rows.close()
-    if position != last:
-        raise InputError(file, f"batch {position + 1}", f"is missing. {RESTORE}")
+    if is_cut or position != last:
+        raise DamageError(file, f"batch {position + 1}", "is missing")
     return tuple(batches), position
+
+
+def read_passed_on(connection: sqlite3.Connection) -> Iterator[InboxBatch]:
+    """The batches that are kept for cursors only: those that are compacted, and messages."""
+    query = """SELECT position, received_ns, spans, CAST(payload AS BLOB) FROM batches
+        WHERE only_for IS NOT NULL OR position <= (SELECT compacted FROM state)"""
+    return (InboxBatch(position, at, spans, payload, "") for position, at, spans, payload in connection.execute(query))
+
+
+def replace_batch(connection: sqlite3.Connection, batch: InboxBatch) -> None:
+    for table in ("batches", "arrivals", "batch_checksums"):
+        connection.execute(f"DELETE FROM {table} WHERE position = ?", (batch.position,))
+    _insert_batch(connection, batch, None)
+
+
+def _insert_batch(connection: sqlite3.Connection, batch: InboxBatch, only_for: str | None) -> None:
+    head = (batch.position, batch.received_ns, batch.spans)
+    connection.execute("INSERT INTO batches VALUES (?, ?, ?, ?, ?)", (*head, only_for, batch.payload))
+    if only_for is None:
+        connection.execute("INSERT INTO arrivals VALUES (?, ?, ?)", (*head[:2], batch.trace_ids))
+    texts = (None, batch.trace_ids.encode()) if only_for is None else (only_for.encode(), None)
+    connection.execute("INSERT INTO batch_checksums VALUES (?, ?)", (batch.position, _checksum(*head, *texts)))
+
+
+def _checksum(position: int, received_ns: int, spans: int, only_for: bytes | None, trace_ids: bytes | None) -> int:
+    return zlib.crc32(trace_ids or b"", zlib.crc32(repr((position, received_ns, spans, only_for)).encode()))
 
 
 @dataclass(slots=True)
@@ -128,46 +186,8 @@ class _Write:
     failure: str | None = "the write was interrupted"
 
 
-class _HighWaterMark:
-    """The last acknowledged batch, kept outside the database: SQLite takes a lost or damaged log for a shorter one.
-
-    It is raised after the commit's sync and needs none of its own. A power cut can only leave it too low.
-    """
-
-    def __init__(self, root: Path, position: int) -> None:
-        write_marker(root, position)
-        self._path = root / MARKER
-        self._file = self._path.open("r+b", buffering=0)
-        self._held = HeldFile(self._path)
-        self._content = marker_content(position)
-        self._lock = threading.Lock()
-
-    def check(self) -> None:
-        self._held.check()
-        with self._using() as descriptor:
-            # A backup that is copied over a store leaves the same files, with other content.
-            if os.pread(descriptor, len(self._content) + 1, 0) != self._content:
-                raise StoreUnavailableError(f"{self._path}: was overwritten. Restart the collector.")
-
-    def raise_to(self, position: int) -> None:
-        content = marker_content(position)
-        with self._using() as descriptor:
-            os.pwrite(descriptor, content, 0)
-            self._content = content
-
-    def close(self) -> None:
-        with suppress(StoreUnavailableError), self._using() as descriptor, self._file:
-            os.fsync(descriptor)
-
-    @contextmanager
-    def _using(self) -> Iterator[int]:
-        with self._lock:
-            if self._file.closed:
-                raise StoreUnavailableError(f"{self._path}: is closed")
-            try:
-                yield self._file.fileno()
-            except OSError as error:
-                raise StoreUnavailableError(f"{self._path}: cannot be written ({error.strerror})") from None
+def _raise(error: DamageError) -> None:
+    raise error
 
 
 class Inbox:
@@ -176,9 +196,16 @@ class Inbox:
         self._waiting: deque[_Write] = deque()
         self._committing = threading.Lock()
         self._grown = threading.Condition()
+        # Told of a damaged batch that a cursor passes over. The writer sets it.
+        self.on_damage: Callable[[DamageError], None] = _raise
+        root = database.file.parent
         with database.reading() as connection:
             self.last = last_position(connection)
-        self._mark = _HighWaterMark(database.file.parent, self.last)
+            is_repaired = bool(read_losses(connection) or set_aside_files(root))
+        self._mark = HighWaterMark(root, self.last, is_repaired)
+
+    def mark_as_repaired(self) -> None:
+        self._mark.mark_as_repaired()
 
     def close(self) -> None:
         self._mark.close()
@@ -207,6 +234,8 @@ class Inbox:
     def trim(self) -> None:
         """Forgets the batches that compaction and every cursor are done with, and arrivals past the pending time."""
         with self.database.writing() as connection:
+            STATE.check(connection)
+            connection.execute("DELETE FROM batch_checksums WHERE position <= (SELECT compacted FROM state)")
             connection.execute(
                 """DELETE FROM batches WHERE position <= (SELECT min(position) FROM (
                     SELECT compacted AS position FROM state UNION SELECT position FROM cursors))"""
@@ -242,10 +271,8 @@ class Inbox:
             position: int = connection.execute("SELECT last FROM state").fetchone()[0]
             for write in writes:
                 position += 1
-                batch = (position, now, write.spans, write.only_for, write.payload)
-                connection.execute("INSERT INTO batches VALUES (?, ?, ?, ?, ?)", batch)
-                if write.only_for is None:
-                    connection.execute("INSERT INTO arrivals VALUES (?, ?, ?)", (position, now, write.trace_ids))
+                batch = InboxBatch(position, now, write.spans, write.payload, write.trace_ids)
+                _insert_batch(connection, batch, write.only_for)
             connection.execute("UPDATE state SET last = ?", (position,))
         return position
 
@@ -269,6 +296,7 @@ class Cursor:
         self._inbox = inbox
         self._name = name
         with inbox.database.writing() as connection:
+            CURSORS.check(connection)
             connection.execute("INSERT OR IGNORE INTO cursors SELECT ?, last FROM state", (name,))
             self._read: int = connection.execute("SELECT position FROM cursors WHERE name = ?", (name,)).fetchone()[0]
 
@@ -309,11 +337,16 @@ class Cursor:
                 total += count
                 if total > max_spans and total > count:
                     break
-                taken.append((position, received_ns, payload))
+                taken.append(InboxBatch(position, received_ns, count, payload, ""))
             rows.close()
         if not taken:
             self._read = last
             return None
-        spans = [span for position, _, payload in taken for span in unpack_batch(payload, database.file, position)]
-        self._read, received_ns, _ = taken[-1]
-        return Delivery(spans, self._read, received_ns)
+        spans = []
+        for batch in taken:
+            try:
+                spans += batch.unpack(database.file)
+            except DamageError as error:
+                self._inbox.on_damage(error)
+        self._read = taken[-1].position
+        return Delivery(spans, self._read, taken[-1].received_ns)

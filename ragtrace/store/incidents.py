@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple, Self, get_args
 from ragtrace.contract.attributes import ERASED
 from ragtrace.contract.errors import InputError, RagtraceError
 from ragtrace.contract.tokens import SHORT_TOKEN, sha256_hex
+from ragtrace.store.checksums import AlteredError, SummedTable, has_table, keep_checksums
 from ragtrace.store.database import Database, clamp
 from ragtrace.store.layout import newer_format
 
@@ -53,6 +54,14 @@ _SCHEMA = (
     "CREATE INDEX by_incident ON events (incident)",
     f"PRAGMA user_version = {_VERSION}",
 )
+# Each makes sense only with those before it, which is the order in which a repair saves them.
+RECORDS = (
+    SummedTable("events", "number, incident, kind, at_ns, by, reason, requests"),
+    SummedTable("incidents", "id, cause, service, status, first_ns, last_ns, stage, requests"),
+    SummedTable("members", "incident, trace_id, dismissed, gone, start_ns, stage, due_ns, requests"),
+    SummedTable("notices", "id, kind, at_ns, incident, service, due"),
+)
+_SUMMED = (*RECORDS, SummedTable("episodes", "kind, service, last_ns"), SummedTable("state", "keeps_notices"))
 _STATUS_AFTER: dict[str, Status] = {"ack": "acknowledged", "resolve": "resolved", "dismiss": "dismissed"}
 _HANDLED = ("resolved", "dismissed")
 _IS_DUE = """(due OR notices.incident = '' OR EXISTS (SELECT 1 FROM members
@@ -126,8 +135,14 @@ class IncidentBook:
                 version = connection.execute("PRAGMA user_version").fetchone()[0]
                 if version > _VERSION:
                     raise InputError(file, "", newer_format("book of incidents", version, _VERSION))
+                if not version and has_table(connection, "incidents"):
+                    raise AlteredError("it names no version")
                 for statement in () if version or read_only else _SCHEMA:
                     connection.execute(statement)
+                for table in _SUMMED:
+                    table.check(connection)
+                if not read_only:
+                    keep_checksums(connection, _SUMMED)
         except BaseException:
             self.database.close()
             raise
@@ -140,6 +155,9 @@ class IncidentBook:
 
     def close(self) -> None:
         self.database.close()
+
+    def check_whole(self) -> None:
+        self.database.check_whole(_SUMMED)
 
     def note(self, failures: Iterable[Failure], decided: Collection[str] = ()) -> None:
         """Safe to repeat. A request that is new to a handled incident reopens it.

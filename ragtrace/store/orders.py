@@ -1,6 +1,7 @@
 """Orders to erase, left as files for whoever writes to the store. An order holds tokens, so it goes once it is done."""
 
 import secrets
+import zlib
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,6 +18,10 @@ class Order(msgspec.Struct, frozen=True):
 
     tokens: frozenset[str]
     counted: dict[str, list[Erased]] = {}
+    crc: int | None = None  # an altered token would erase nobody, and say that it had
+
+    def checksum(self) -> int:
+        return zlib.crc32(msgspec.json.encode((self.tokens, self.counted), order="deterministic"))
 
 
 def orders_in(root: Path) -> list[Path]:
@@ -24,9 +29,9 @@ def orders_in(root: Path) -> list[Path]:
 
 
 def read_order(path: Path) -> Order:
-    with suppress(msgspec.DecodeError):
+    with suppress(msgspec.DecodeError, UnicodeDecodeError):
         order = msgspec.json.decode(path.read_bytes(), type=Order)
-        if order.tokens and all(map(is_token, order.tokens)):
+        if order.tokens and all(map(is_token, order.tokens)) and order.crc in (None, order.checksum()):
             return order
     raise InputError(path, "", "is damaged. Delete it, and run `ragtrace erase` for that user again.")
 
@@ -42,7 +47,7 @@ def place_order(root: Path, order: Order) -> list[Path]:
     draft = path.with_suffix(".draft")
     draft.touch()
     with pin(draft):
-        draft.write_bytes(msgspec.json.encode(order))
+        draft.write_bytes(msgspec.json.encode(msgspec.structs.replace(order, crc=order.checksum())))
         sync(draft)
         draft.replace(path)
     sync(root)

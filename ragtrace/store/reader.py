@@ -20,9 +20,10 @@ from ragtrace.store.codec import (
     slots_of_bucket,
 )
 from ragtrace.store.layout import INBOX, VERDICTS
+from ragtrace.store.losses import marking_cuts
 from ragtrace.store.query import Query
 from ragtrace.store.search import Hit, Search
-from ragtrace.store.snapshot import Snapshot, open_segments, take_snapshot
+from ragtrace.store.snapshot import Snapshot, open_snapshot, take_snapshot
 from ragtrace.store.verdicts import VerdictIndex
 from ragtrace.traces.formats.decoding import OnBad
 from ragtrace.traces.span import Span, bucket_of
@@ -33,17 +34,15 @@ _TRACES_AT_ONCE = 4096
 class StoreReader:
     """Shows the store as it was when this was made, each span once. For one thread.
 
-    A store that has lost spans raises `InputError`. With `on_bad` it is passed there instead, and what is left is read.
+    Damage raises `InputError`. With `on_bad` it is passed there instead, and what is whole is read.
     """
 
     def __init__(self, source: str | os.PathLike[str] | Snapshot, on_bad: OnBad | None = None) -> None:
         if isinstance(source, Snapshot):
-            self.snapshot, self._segments = source, open_segments(source.root, source.segments)
+            self.snapshot, self._segments = source, open_snapshot(source)
         else:
             self.snapshot, self._segments = take_snapshot(Path(source), on_bad)
-        # An upper bound: copies count until they have been merged.
-        self.spans = sum(segment.spans for segment in self.snapshot.segments)
-        self.spans += sum(batch.spans for batch in self.snapshot.batches)
+        self.spans = self.snapshot.spans()
         self.buckets = bucket_count(self.spans)
         self._inbox_buckets: dict[int, dict[int, tuple[bytearray, int]]] = {}
 
@@ -67,7 +66,8 @@ class StoreReader:
             spans = self._inbox_bucket(number, buckets)
             for segment in self._segments:
                 spans += segment.spans(slots)
-        return distinct(spans) if self.snapshot.batches or len(self._segments) > 1 else spans
+        spans = distinct(spans) if self.snapshot.batches or len(self._segments) > 1 else spans
+        return marking_cuts(spans, self.snapshot.losses)
 
     def bucket_in_parts(self, number: int, of: int, parts: int) -> Iterator[list[Span]]:
         """A bucket as `parts` equal ranges of slots, a power of two. Copies of a span stay."""
@@ -81,7 +81,7 @@ class StoreReader:
             spans = in_inbox.pop(part, [])
             for segment in in_segments:
                 spans += next(segment, ())
-            yield spans
+            yield marking_cuts(spans, self.snapshot.losses)
 
     def batches(self) -> Iterator[list[Span]]:
         """Every span, a bucket at a time."""
@@ -92,13 +92,15 @@ class StoreReader:
 
     def traces(self, trace_ids: Iterable[str]) -> dict[str, list[Span]]:
         """Those of the traces that are in the store, whole."""
-        wanted = set(trace_ids)
+        return by_trace(marking_cuts(self._stored_spans(set(trace_ids)), self.snapshot.losses))
+
+    def _stored_spans(self, wanted: set[str]) -> list[Span]:
         slots = set(map(slot_of, wanted))
         spans = [span for segment in self._segments for span in segment.spans_of(wanted, slots)]
         for batch in self.snapshot.batches:
             if not wanted.isdisjoint(batch.trace_ids.split()):
                 spans += [span for span in batch.unpack(self.snapshot.root / INBOX) if span.trace_id in wanted]
-        return by_trace(distinct(spans))
+        return distinct(spans)
 
     def received_since(self, time_ns: int) -> Iterator[list[Span]]:
         """The whole traces of which a span arrived at that time or later, a bucket at a time."""
@@ -133,7 +135,7 @@ class StoreReader:
                     found.update(rows["trace_id"].filter(pc.match_substring(rows["payload"], token)).to_pylist())
         ordered = sorted(found, key=slot_of)
         for first in range(0, len(ordered), _TRACES_AT_ONCE):
-            yield from self.traces(ordered[first : first + _TRACES_AT_ONCE]).items()
+            yield from by_trace(self._stored_spans(set(ordered[first : first + _TRACES_AT_ONCE]))).items()
 
     def arriving(self) -> frozenset[str]:
         """Traces of which a span arrived within the pending time. None, unless a collector has the store open."""

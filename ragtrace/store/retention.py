@@ -6,8 +6,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ragtrace.contract.errors import RagtraceError
+from ragtrace.store.checksums import SummedTable
 from ragtrace.traces.coverage import Mark, checkpoint_span
 from ragtrace.traces.span import Span
+
+SCHEMA = (
+    """CREATE TABLE IF NOT EXISTS removed (
+        sequence TEXT PRIMARY KEY, number INTEGER NOT NULL, at_ns INTEGER NOT NULL) WITHOUT ROWID""",
+)
+REMOVED = SummedTable("removed", "sequence, number, at_ns")
 
 # A process of which nothing was removed for this long is taken to be gone.
 _REMEMBERED_NS = 90 * 86_400 * 10**9
@@ -41,11 +48,6 @@ def note_removed(connection: sqlite3.Connection, highest: Mapping[str, int]) -> 
     if not highest:
         return
     now = time.time_ns()
-    # Made on first use, so that a store without it is of the same version.
-    connection.execute(
-        """CREATE TABLE IF NOT EXISTS removed (
-        sequence TEXT PRIMARY KEY, number INTEGER NOT NULL, at_ns INTEGER NOT NULL) WITHOUT ROWID"""
-    )
     connection.executemany(
         """INSERT INTO removed VALUES (?1, ?2, ?3)
         ON CONFLICT (sequence) DO UPDATE SET number = max(number, ?2), at_ns = ?3""",
@@ -55,7 +57,5 @@ def note_removed(connection: sqlite3.Connection, highest: Mapping[str, int]) -> 
 
 
 def read_removed(connection: sqlite3.Connection) -> tuple[Span, ...]:
-    if not connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'removed'").fetchall():
-        return ()
-    rows = connection.execute("SELECT sequence, number, at_ns FROM removed")
+    rows = REMOVED.rows(connection)
     return tuple(checkpoint_span(Mark.left_out(sequence, 1, number), at_ns) for sequence, number, at_ns in rows)

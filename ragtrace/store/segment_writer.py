@@ -14,7 +14,7 @@ from ragtrace.store.database import clamp
 from ragtrace.store.inbox import RowGroup, Segment
 from ragtrace.store.layout import sync
 from ragtrace.store.query import docs_of, short_hashes, users_of
-from ragtrace.store.segments import footer_crc
+from ragtrace.store.segments import file_crc, footer_crc
 from ragtrace.traces.span import Span
 
 # A row group is the least that a lookup or the edge of a bucket must decompress.
@@ -49,11 +49,11 @@ def rows_of(spans: list[Span], received_ns: Mapping[str, int]) -> pa.Table:
     return pa.table(columns, schema=_SCHEMA)
 
 
-def write_segment(folder: Path, pieces: Iterable[pa.Table]) -> list[Segment]:
+def write_segment(folder: Path, pieces: Iterable[pa.Table], last_span_ns: int) -> list[Segment]:
     """Pieces come in rising ranges of slots. The file counts only once the catalog lists it. No rows, no segment."""
     path = folder / f"{secrets.token_hex(8)}.parquet"
     try:
-        segments = _write(path, pieces)
+        segments = _write(path, pieces, last_span_ns)
     except BaseException:
         with suppress(OSError):
             path.unlink()
@@ -64,7 +64,7 @@ def write_segment(folder: Path, pieces: Iterable[pa.Table]) -> list[Segment]:
     return segments
 
 
-def _write(path: Path, pieces: Iterable[pa.Table]) -> list[Segment]:
+def _write(path: Path, pieces: Iterable[pa.Table], last_span_ns: int) -> list[Segment]:
     groups: list[RowGroup] = []
     spans = 0
     received: list[int] = []
@@ -87,9 +87,9 @@ def _write(path: Path, pieces: Iterable[pa.Table]) -> list[Segment]:
         return []
     sync(path)
     with path.open("rb") as written:
-        crc = footer_crc(written)
+        crc, whole_crc = footer_crc(written), file_crc(written)
     times = (min(received), max(received), min(starts), max(starts))
-    return [Segment(path.name, path.stat().st_size, crc, spans, *times, tuple(groups))]
+    return [Segment(path.name, path.stat().st_size, crc, spans, *times, tuple(groups), whole_crc, last_span_ns)]
 
 
 def _parquet_writer(file: object) -> pq.ParquetWriter:

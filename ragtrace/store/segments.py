@@ -1,5 +1,6 @@
 """Segments: Parquet files with one row a trace, ordered by slot. Any doubt about one is an error, never fewer spans."""
 
+import errno
 import os
 import zlib
 from bisect import bisect_left
@@ -8,14 +9,14 @@ from contextlib import contextmanager
 from functools import cached_property
 from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, BinaryIO, Self
 
 import msgspec
 
 from ragtrace.contract.errors import InputError
 from ragtrace.store.codec import SLOTS, decode_runs
 from ragtrace.store.inbox import RowGroup, Segment
-from ragtrace.store.layout import RESTORE, SEGMENTS, pin
+from ragtrace.store.layout import SEGMENTS, DamageError, pin
 from ragtrace.traces.span import Span
 
 if TYPE_CHECKING:
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 _ALL_SLOTS = range(SLOTS)
 _TRAILER_BYTES = 8
+_CHUNK_BYTES = 1 << 20
 _INDEX_COLUMNS = ["slot", "spans", "received_ns", "start_ns"]
 
 
@@ -36,17 +38,41 @@ class SegmentFile:
         try:
             self._file = pin(self._path)
         except FileNotFoundError:
-            raise InputError(self._path, "", f"is missing, though the store lists it. {RESTORE}") from None
+            raise DamageError(self._path, "", "is missing, though the store lists it") from None
         except OSError as error:
             raise InputError(self._path, "", error.strerror or "cannot be read") from None
         size = os.fstat(self._file.fileno()).st_size
         if size != segment.size_bytes:
             self._file.close()
-            raise InputError(self._path, "", f"has {size} bytes instead of {segment.size_bytes}. {RESTORE}")
+            raise DamageError(self._path, "", f"has {size} bytes instead of {segment.size_bytes}")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def close(self) -> None:
         self.__dict__.pop("_parquet", None)
         self._file.close()
+
+    def is_unchanged(self) -> bool | None:
+        """Reads every byte. None if the store has no checksum of the whole file."""
+        try:
+            return None if self.segment.file_crc is None else file_crc(self._file) == self.segment.file_crc
+        except OSError:
+            return False  # reading its row groups will tell which of them the disk has lost
+
+    def damaged_groups(self) -> tuple[int, ...]:
+        """Raises if the footer is damaged, without which no row group can be trusted."""
+        self._read([], None)
+        damaged = []
+        for number in range(len(self.segment.groups)):
+            try:
+                self._read([number], None)
+            except DamageError:
+                damaged.append(number)
+        return tuple(damaged)
 
     def rows(self, slots: range = _ALL_SLOTS, columns: Sequence[str] | None = None) -> "pa.Table":
         numbers = self._groups_within(slots)
@@ -89,10 +115,11 @@ class SegmentFile:
         with _damage(self._path):
             return spans_in(rows)
 
-    def _groups_within(self, slots: range) -> range:
+    def _groups_within(self, slots: range) -> list[int]:
         groups = self.segment.groups
         first = bisect_left(groups, slots.start, key=lambda group: group.last_slot)
-        return range(first, bisect_left(groups, slots.stop, key=lambda group: group.first_slot))
+        end = bisect_left(groups, slots.stop, key=lambda group: group.first_slot)
+        return [number for number in range(first, end) if number not in self.segment.skipped]
 
     def _read(self, numbers: Sequence[int], columns: list[str] | None) -> "pa.Table":
         with _damage(self._path):
@@ -107,7 +134,7 @@ class SegmentFile:
         import pyarrow.parquet as pq
 
         if footer_crc(self._file) != self.segment.footer_crc:
-            raise ValueError("the footer has changed")
+            raise DamageError(self._path, "", "is damaged in its footer")
         return pq.ParquetFile(self._file, page_checksum_verification=True, pre_buffer=False)
 
 
@@ -120,8 +147,9 @@ def _damage(path: Path) -> Iterator[None]:
     except (KeyError, OSError, OverflowError, ValueError, pa.ArrowException, msgspec.DecodeError) as error:
         if isinstance(error, MemoryError):
             raise
-        cause = error.strerror if isinstance(error, OSError) and error.errno else None
-        raise InputError(path, "", cause or f"is damaged. {RESTORE}") from None
+        if isinstance(error, OSError) and error.errno not in (None, errno.EIO, errno.EINVAL):
+            raise InputError(path, "", error.strerror or "cannot be read") from None
+        raise DamageError(path, "", "is damaged") from None
 
 
 def segment_in(path: Path) -> Segment:
@@ -152,6 +180,14 @@ def spans_in(rows: "pa.Table") -> list[Span]:
             runs = memoryview(data)[edges[payload.offset] : edges[payload.offset + len(payload)]]
             spans += decode_runs(runs, sum(piece["spans"].to_pylist()))
     return spans
+
+
+def file_crc(file: BinaryIO) -> int:
+    file.seek(0)
+    crc = 0
+    while chunk := file.read(_CHUNK_BYTES):
+        crc = zlib.crc32(chunk, crc)
+    return crc
 
 
 def footer_crc(file: BinaryIO) -> int:

@@ -4,9 +4,11 @@ import hashlib
 import itertools
 import os
 import sqlite3
+import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,8 +17,9 @@ import msgspec
 from ragtrace.contract.errors import InputError, RagtraceError
 from ragtrace.contract.verdicts import Verdict
 from ragtrace.store import coverage
+from ragtrace.store.checksums import AlteredError, SummedTable, has_table, keep_checksums
 from ragtrace.store.database import Database, clamp
-from ragtrace.store.layout import newer_format
+from ragtrace.store.layout import DamageError, newer_format
 from ragtrace.store.query import Query
 
 _VERSION = 1
@@ -44,6 +47,9 @@ _ADDITIONS = (
     "CREATE TABLE IF NOT EXISTS marks (name TEXT PRIMARY KEY, value INTEGER)",
     *coverage.SCHEMA,
 )
+# Triggers would slow the two large tables. A row has a checksum of its own, and its postings follow from it.
+_SUMMED = (SummedTable("profiles", "term, content"), SummedTable("marks", "name, value"), *coverage.TABLES)
+_CRC_BYTES = 4
 
 _WIDE = "*"
 # As a tenant in a query: the requests that name none and did not pass.
@@ -79,6 +85,7 @@ class RequestRow(msgspec.Struct, frozen=True, array_like=True, gc=False):
     reached: bytes | None = None  # for each of `docs`, a code for its access and farthest stage; None in older rows
     also_seen: tuple[AlsoSeen, ...] | None = ()  # by an audience, or by content; None if there is too much to keep
     tenants: tuple[str, ...] = ()  # in place of `tenant`, if it claims none and its user has several
+    crc: bytes = b""  # set only on disk, where it ends the row and covers the bytes before it
 
 
 class ProfileCount(msgspec.Struct, frozen=True, gc=False):
@@ -108,6 +115,8 @@ class VerdictIndex:
                     connection.execute(statement)
                 for statement in () if read_only else _ADDITIONS:
                     connection.execute(statement)
+                if not read_only:
+                    keep_checksums(connection, _SUMMED)
                 if not self._version and not read_only:
                     connection.execute("INSERT INTO marks VALUES (?, 1)", (_FILLED,))
         except BaseException:
@@ -137,6 +146,28 @@ class VerdictIndex:
 
     def purge(self) -> bool:
         return self._database.purge()
+
+    def check_whole(self) -> None:
+        """Reads everything. Rows of earlier releases have no checksum, and may have fewer postings."""
+        self._database.check_whole(_SUMMED)
+        with self._database.checking() as connection:
+            if not has_table(connection, "requests"):
+                return
+            if not connection.execute("PRAGMA user_version").fetchone()[0]:
+                raise AlteredError("it names no version")
+            profile = cache(lambda term: self._profile(connection, term))
+            unchecked, balance = set(), 0
+            for stored in connection.execute("SELECT id, trace, start_ns, verdict, content FROM requests"):
+                row = self._decode(connection, stored[-1], profile)
+                if stored[:-1] != _request(stored[0], row)[:-1]:
+                    raise AlteredError("a request is filed in the wrong place")
+                if _DECODER.decode(stored[-1]).crc:
+                    balance += sum(map(hash, _postings([(stored[0], row)])))
+                else:
+                    unchecked.add(stored[0])
+            postings = connection.execute("SELECT term, start_ns, id, verdict FROM postings")
+            if balance != sum(hash(each) for each in postings if each[2] not in unchecked):
+                raise AlteredError("its index does not match its requests")
 
     def traces_holding(self, tokens: Iterable[str]) -> set[str]:
         """Reads every row, since not every place of a token is indexed."""
@@ -186,7 +217,7 @@ class VerdictIndex:
                 if not found:
                     break
                 place = found[-1][:2]
-                yield list({_DECODER.decode(content).trace_id: None for *_, content in found if content})
+                yield list({self._checked(content).trace_id: None for *_, content in found if content})
         self.mark({_FILLED: 1})
 
     def traces_starting_with(self, digits: str, limit: int) -> set[str]:
@@ -237,11 +268,11 @@ class VerdictIndex:
         with self._database.reading() as connection:
             if tokens is None:
                 found = connection.execute(f"SELECT content FROM requests WHERE {period}", ends)
-                return list({_DECODER.decode(content).trace_id: None for (content,) in found})
+                return list({self._checked(content).trace_id: None for (content,) in found})
             query = f"SELECT content FROM requests WHERE id IN (SELECT id FROM postings WHERE term = ? AND {period})"
             terms = (_hash(kind, token) for token in tokens for kind in ("user", "doc", "other"))
             rows = (content for term in terms for (content,) in connection.execute(query, (term, *ends)))
-            return list({_DECODER.decode(content).trace_id: None for content in rows})
+            return list({self._checked(content).trace_id: None for content in rows})
 
     def find(self, query: Query, limit: int = 50, offset: int = 0) -> list[RequestRow]:
         """Newest first."""
@@ -353,14 +384,20 @@ class VerdictIndex:
     def _decode(
         self, connection: sqlite3.Connection, content: bytes, remembered: Callable[[bytes], bytes] | None = None
     ) -> RequestRow:
+        row = self._checked(content)
+        look_up = remembered or partial(self._profile, connection)
         try:
+            profile = row.profile and look_up(row.profile)
+        except (TypeError, ValueError):
+            raise DamageError(self._database.file, "", "is damaged") from None
+        return msgspec.structs.replace(row, profile=profile, crc=b"")
+
+    def _checked(self, content: bytes) -> RequestRow:
+        with suppress(msgspec.DecodeError, TypeError, ValueError):
             row = _DECODER.decode(content)
-            if not row.profile:
+            if not row.crc or row.crc == _crc(content[:-_CRC_BYTES]):
                 return row
-            profile = remembered(row.profile) if remembered else self._profile(connection, row.profile)
-            return msgspec.structs.replace(row, profile=profile)
-        except (msgspec.DecodeError, TypeError, ValueError):
-            raise InputError(self._database.file, "", "is damaged") from None
+        raise DamageError(self._database.file, "", "is damaged")
 
 
 def _hash(kind: str, value: str) -> int:
@@ -374,9 +411,13 @@ def _profile_term(profile: bytes) -> int:
 
 
 def _request(number: int, row: RequestRow) -> tuple[int, int, int, int, bytes]:
-    if row.profile:
-        row = msgspec.structs.replace(row, profile=b"%d" % _profile_term(row.profile))
-    return number, _hash("trace", row.trace_id), clamp(row.start_ns), _CODES[row.verdict], msgspec.msgpack.encode(row)
+    profile = row.profile and b"%d" % _profile_term(row.profile)
+    content = msgspec.msgpack.encode(msgspec.structs.replace(row, profile=profile, crc=bytes(_CRC_BYTES)))[:-_CRC_BYTES]
+    return number, _hash("trace", row.trace_id), clamp(row.start_ns), _CODES[row.verdict], content + _crc(content)
+
+
+def _crc(content: bytes) -> bytes:
+    return zlib.crc32(content).to_bytes(_CRC_BYTES)
 
 
 def _postings(rows: list[tuple[int, RequestRow]]) -> list[tuple[int, int, int, int]]:

@@ -3,21 +3,22 @@
 import os
 import threading
 from collections.abc import Iterable, Sequence
-from contextlib import ExitStack, closing, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from ragtrace.contract.errors import InputError, RagtraceError
 from ragtrace.store import layout
+from ragtrace.store.catalog import prepare_to_write
 from ragtrace.store.database import Database, clamp
-from ragtrace.store.inbox import SCHEMA, Cursor, Inbox
+from ragtrace.store.inbox import Cursor, Inbox
 from ragtrace.store.incidents import IncidentBook
 from ragtrace.store.layout import lock_writer
 from ragtrace.store.orders import orders_in
 from ragtrace.store.reader import StoreReader
 from ragtrace.store.retention import Removed, Retention
-from ragtrace.store.snapshot import read_snapshot
+from ragtrace.store.snapshot import pinned_snapshot
 from ragtrace.store.upkeep import Paused, Upkeep
 from ragtrace.store.verdicts import VerdictIndex
 from ragtrace.traces.span import Span
@@ -30,7 +31,7 @@ _KEEP_EVERYTHING = Retention()
 
 @dataclass(frozen=True, slots=True)
 class StoreStats:
-    """The last three count since the store was opened."""
+    """The last four are since the store was opened. `damage` has a message for each damaged part that it met."""
 
     size_bytes: int
     inbox_spans: int
@@ -39,12 +40,14 @@ class StoreStats:
     removed_traces: int
     removed_unread_spans: int
     maintenance_failures: int
+    damage: tuple[str, ...] = ()
 
 
 class Store:
     """Opens or creates a store. Thread-safe.
 
     With `background`, a thread applies `retention`, and compacts the inbox when it is large or `compact_seconds` old.
+    A store that lacks a segment or part of one is refused, unless `despite_damage`. Once open, it goes on regardless.
     """
 
     def __init__(
@@ -55,6 +58,7 @@ class Store:
         compact_seconds: float = 60,
         retention: Retention = _KEEP_EVERYTHING,
         background: bool = True,
+        despite_damage: bool = False,
     ) -> None:
         self.path = Path(path)
         self._index: VerdictIndex | None = None
@@ -63,7 +67,7 @@ class Store:
         pending_ns = clamp(int(pending_seconds * 1e9))
         with ExitStack() as opened:
             try:
-                self._inbox = opened.enter_context(closing(Inbox(self._open(opened))))
+                self._inbox = opened.enter_context(closing(Inbox(self._open(opened, despite_damage))))
             except OSError as error:
                 raise InputError(error.filename or path, "", error.strerror or "cannot be opened") from None
             with self._inbox.database.writing() as connection:
@@ -72,7 +76,9 @@ class Store:
             opened.callback(lambda: self._incidents.close() if self._incidents else None)
             if (self.path / layout.VERDICTS).exists():
                 self._index = VerdictIndex(self.path / layout.VERDICTS)
-            self._upkeep = Upkeep(self.path, self._inbox, lambda: self._index, pending_ns)
+            self._upkeep = Upkeep(self.path, self._inbox, lambda: self._index, self._existing_book, pending_ns)
+            with self.reader():
+                pass  # so that a missing segment is known from the start
             self._upkeep.sweep()
             self._resources = opened.pop_all()
         if background:
@@ -103,14 +109,11 @@ class Store:
 
     def traces(self, trace_ids: Iterable[str]) -> dict[str, list[Span]]:
         """Whole traces, as of now. One call for many traces costs far less than a call for each."""
-        wanted = set(trace_ids)
-        if not wanted:
-            return {}
-        with ExitStack() as opened:
-            # No segment can be replaced while the database is held, so none is gone before it is pinned.
-            with self._inbox.database.reading() as connection:
-                reader = opened.enter_context(StoreReader(read_snapshot(self.path, connection, arriving=False)))
-            return reader.traces(wanted)
+        return self._upkeep.watch.traces(trace_ids)
+
+    def reader(self) -> AbstractContextManager[StoreReader]:
+        """Like `traces`, it passes over the damage that `stats` lists."""
+        return self._upkeep.watch.reader()
 
     def cursor(self, name: str) -> Cursor:
         """Goes on from its last commit. A new one starts with the next batch."""
@@ -148,9 +151,8 @@ class Store:
 
     def erase(self, count: "Count", paused: Paused = lambda: nullcontext(set())) -> None:
         """Works on every order to erase that lies in the store."""
-        incidents = self.incidents if (self.path / layout.INCIDENTS).exists() else None
         for order in orders_in(self.path):
-            self._upkeep.erase(order, count, incidents, paused)
+            self._upkeep.erase(order, count, paused)
 
     def stats(self) -> StoreStats:
         upkeep = self._upkeep
@@ -163,9 +165,13 @@ class Store:
             removed_traces=upkeep.removed.traces,
             removed_unread_spans=upkeep.removed.unread_spans,
             maintenance_failures=upkeep.failures,
+            damage=upkeep.watch.messages(),
         )
 
-    def _open(self, opened: ExitStack) -> Database:
+    def _existing_book(self) -> IncidentBook | None:
+        return self.incidents if (self.path / layout.INCIDENTS).exists() else None
+
+    def _open(self, opened: ExitStack, despite_damage: bool) -> Database:
         root = self.path
         if root.exists() and not root.is_dir():
             raise InputError(root, "", "is a file. A store is a folder.")
@@ -179,10 +185,8 @@ class Store:
         (root / layout.SEGMENTS).mkdir(exist_ok=True)
         if not is_new:
             # An incomplete store is refused untouched: its log may yet be put back, and its unlisted segments read.
-            StoreReader(root).close()
+            with pinned_snapshot(root) if despite_damage else StoreReader(root):
+                pass
         database = opened.enter_context(closing(Database(root / layout.INBOX, read_only=False)))
-        if is_new:
-            with database.writing() as connection:
-                for statement in SCHEMA:
-                    connection.execute(statement)
+        prepare_to_write(database)
         return database

@@ -10,6 +10,7 @@ import pytest
 
 from ragtrace.contract.errors import InputError, RagtraceError
 from ragtrace.store import Store, StoreReader, VerdictIndex, is_store
+from ragtrace.store.segments import SegmentFile
 from tests.store.workload import canonical, request, requests, segment_files, stored
 
 EVERYTHING = canonical(requests(range(6)))
@@ -32,9 +33,9 @@ def run_sql(file, statement):
 
 @pytest.mark.parametrize("open_it", [Store, StoreReader])
 def test_a_newer_format_is_refused_by_name_and_left_alone(path, open_it):
-    (path / "store.json").write_text(json.dumps({"format": "ragtrace-store", "version": 2}))
+    (path / "store.json").write_text(json.dumps({"format": "ragtrace-store", "version": 3}))
     before = {file: file.read_bytes() for file in path.rglob("*.*")}
-    with pytest.raises(InputError, match=r"store\.json: store format version 2 is newer than version 1"):
+    with pytest.raises(InputError, match=r"store\.json: store format version 3 is newer than version 2"):
         open_it(path)
     assert {file: file.read_bytes() for file in path.rglob("*.*")} == before
 
@@ -64,10 +65,15 @@ def test_no_flipped_byte_of_a_segment_changes_what_is_read(path):
     whole = file.read_bytes()
     with StoreReader(path) as reader:
         snapshot = reader.snapshot
+    with SegmentFile(path, snapshot.segments[0]) as segment:
+        rows = segment.rows()
     errors = 0
     for place in range(0, len(whole), 3):
         file.write_bytes(whole[:place] + bytes([whole[place] ^ 1 << place % 8]) + whole[place + 1 :])
         try:
+            with SegmentFile(path, snapshot.segments[0]) as segment:
+                assert segment.is_unchanged() is False
+                assert segment.rows() == rows
             assert stored(snapshot) == EVERYTHING
         except InputError as error:
             assert error.file == str(file)
