@@ -16,6 +16,8 @@ _CITATION = re.compile(
 )
 _INITIAL = re.compile(r"\b(?:[A-ZА-Я]|St|Mt|Jr|Sr|Gen|Sen|Rev|v|Jan|Feb|Aug|Sept?|Oct|Nov|Dec)\.$")
 _HEADING_LINE = re.compile(r"^[ \t]*(?:#{1,6}[ \t]+(.+)|\*\*([^*\n]+[^*\n.!。])\*\*:?[ \t\r]*)$", re.MULTILINE)
+# A short answer often has no full stop before the words that close it.
+_UNMARKED_END = re.compile(r"(?<=[:：])[ \t\r]*\n|(?<=\S)\s+(?=I hope th|Hope th|(?:Please l|L)et me know|Feel free)")
 _TABLE_HEAD = re.compile(r"^(\|.*)\n\|[-:| \r]+$", re.MULTILINE)
 
 # Words about the conversation and its sources. A clause made of these alone says nothing about the world.
@@ -67,7 +69,8 @@ _FRAME = re.compile(
     r"(?:I|we)(?:'d| would)? (?:think|believe|guess|understand|say|can (?:confirm|tell you|see)|found)(?: that)?"
     r"|it (?:seems|appears|looks)(?: that| like| as if)?|(?:please )?(?:note|remember|keep in mind) that"
     r"|did you know(?: that)?|(?:the )?(?:\w+ )?answer(?: to (?:your|the|this) question)? is(?: that)?"
-    r"|the (?:\w+ )?(?:document|context|passage|source|text|article)s?(?: provided)? (?:say|state|mention|show|indicate)s?"
+    r"|the (?:\w+ )?(?:document|context|passage|source|text|article)s?(?: provided)?"
+    r" (?:say|state|mention|show|indicate)s?"
     r"(?: that)?|maybe|perhaps|probably|apparently) ",
     re.IGNORECASE,
 )
@@ -84,14 +87,19 @@ _IGNORANCE = re.compile(
     re.IGNORECASE,
 )
 _OFFER = re.compile(
-    r"(?:(?:and|but|so|please|just) )*(?:let (?:me|us) know|feel free to (?:ask|reach|contact|let)|(?:don't|do not) hesitate"
-    r"|(?:I |we )?hope|hopefully|(?:I|we)(?:'m|'d|'re|'ll| am| are| would| will)(?: be)? (?:\w+ )?(?:happy|glad|here|sorry)"
+    r"(?:(?:and|but|so|please|just) )*(?:let (?:me|us) know|feel free to (?:ask|reach|contact|let)"
+    r"|(?:don't|do not) hesitate"
+    r"|(?:I |we )?hope|hopefully|(?:I|we)(?:'m|'d|'re|'ll| am| are| would| will)(?: be)?"
+    r" (?:\w+ )?(?:happy|glad|here|sorry)"
     r"|I can (?:also )?(?:help|explain|look|provide|give|tell)|let(?: me|'s)|thanks?\b|(?:happy|glad) to|good luck"
-    r"|(?:if|should) you (?:have|need|want|would like|require)|if you'd like|for (?:more|further) (?:\w+ )?(?:details|information)"
-    r"|I(?:'d| would)? (?:recommend|suggest) (?:check|consult|contact|verify|confirm|review)ing|you (?:asked|are asking)"
+    r"|(?:if|should) you (?:have|need|want|would like|require)|if you'd like|for (?:more|further)"
+    r" (?:\w+ )?(?:details|information)"
+    r"|I(?:'d| would)? (?:recommend|suggest) (?:check|consult|contact|verify|confirm|review)ing|you"
+    r" (?:asked|are asking)"
     r"|(?:you may want to )?(?:check|consult|refer to|verify|confirm) (?:with |the |your )|according to|based on|as for"
     r"|enjoy|I trust|I wish|wishing|(?:that's|that is|what) an? (?:great|good|nice|excellent|interesting|common)"
-    r"|(?:as )?(?:this|that|things|details|polic\w+|rules|results) (?:may|might|can|could) (?:have )?(?:chang|vary|differ)"
+    r"|(?:as )?(?:this|that|things|details|polic\w+|rules|results) (?:may|might|can|could)"
+    r" (?:have )?(?:chang|vary|differ)"
     r"|regarding|(?:here|below)(?: is| are|'s)|надеюсь|если (?:у вас|вам|хотите|нужн)|спасибо|согласно|вот )"
     r"|.*(?:에 따르면|궁금|도움이 되)|希望|如果您|如有|根据",
     re.IGNORECASE,
@@ -149,7 +157,7 @@ def without_talk(text: str) -> str:
 def claims(answer: str) -> tuple[Claim, ...]:
     # A colon marks a heading for what follows. With nothing after it, a line in bold is the answer itself.
     marked = _HEADING_LINE.sub(lambda line: f"\n{(line[1] or line[2]).rstrip().rstrip(':')}:\n", answer)
-    found = [plain(sentence.replace("—", " - ")).strip() for sentence in whole_sentences(_mark_lead_ins(marked))]
+    found = [plain(sentence.replace("—", " - ")).strip() for sentence in whole_sentences(_with_breaks(marked))]
     return tuple(
         claim
         for at, sentence in enumerate(found, 1)
@@ -161,8 +169,8 @@ def statements(answer: str) -> list[str]:
     return [claim.text for claim in claims(answer) if claim.kind is Kind.STATEMENT]
 
 
-def _mark_lead_ins(answer: str) -> str:
-    return re.sub(r"(?<=[:：])[ \t\r]*\n", "\n\n", _TABLE_HEAD.sub(r"\1:", answer))
+def _with_breaks(answer: str) -> str:
+    return _UNMARKED_END.sub("\n\n", _TABLE_HEAD.sub(r"\1:", answer))
 
 
 def _claims_of(sentence: str) -> Iterator[Claim]:

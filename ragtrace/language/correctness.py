@@ -23,7 +23,8 @@ _ASKS_WHAT_IS_NOT = re.compile(
     re.IGNORECASE,
 )
 _ASKS_FOR_SEVERAL = re.compile(
-    r"\b(?:(?:what|which|who) (?:are|were)|(?:what|which) (?:\w+ )?(?!(?:is|was|does|has)\b)\w+[^\Ws']s|list|name|some|all"
+    r"\b(?:(?:what|which|who) (?:are|were)|(?:what|which)"
+    r" (?:\w+ )?(?!(?:is|was|does|has)\b)\w+[^\Ws']s|list|name|some|all"
     r"|какие|перечисл\w+)\b|哪些|들[은이을]",
     re.IGNORECASE,
 )

@@ -127,10 +127,10 @@ class Evidence:
             return True
         claim = _read(statement)
         found = self._found(claim)
-        needed = {term for term in claim.terms if not is_talk(term) or NEGATION.match(term)} or claim.terms
+        needed = {term for term in claim.terms if term in found or not is_talk(term) or NEGATION.match(term)}
         return (
             claim.numbers <= found
-            and len(needed & found) >= _BACKED * len(needed)
+            and len(needed & found) >= _BACKED * max(len(needed), 1)
             and not self.invents(statement)
             and not self._swaps(claim)
         )

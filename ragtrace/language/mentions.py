@@ -28,7 +28,8 @@ _WITHIN_NAME = re.compile(r"[ ,./-]*(?:of (?:the )?)?", re.IGNORECASE).fullmatch
 
 _DENIAL = re.compile(
     r"\b(?:not(?! only| just| merely| sure| certain)|never|cannot|neither|nor|no|unlike|rather than|instead of"
-    r"|(?:any|every)\w+ (?:but|except|other than)|(?:wrong|false|incorrect|untrue|myth|misconception|doubt)(?= that| to)"
+    r"|(?:any|every)\w+ (?:but|except|other than)|(?:wrong|false|incorrect|untrue|myth|misconception"
+    r"|doubt)(?= that| to)"
     r"|не(?! только)|ни|вместо)\b|n't\b(?! only| just| sure)|不是|并非|而非|不在|不为|不叫",
     re.IGNORECASE,
 )
@@ -42,10 +43,12 @@ _ENDS_DENIAL = re.compile(
 )
 _SIDE_CLAUSE = re.compile(r"\b(?:who|which|that|if|unless|when|whether|если|котор\w+)\b[^,;]*$", re.IGNORECASE)
 _DISOWNED = re.compile(
-    r"""["')]*,? (?:which |that |but (?:that|this|it) )?(?:is|was|are|were|would be)(?:(?: \w+ly)? (?:an? |the )?(?:common )?"""
+    r"""["')]*,? (?:which |that |but (?:that|this|it) )?(?:is|was|are|were|would be)(?:(?: \w+ly)?"""
+    r""" (?:an? |the )?(?:common )?"""
     r"(?:wrong|incorrect|false|untrue|mistake|myth|misconception)\b"
     r"|(?: \w+ly)?(?: not|n't) (?:it\b|right|correct|true|the (?:\w+ )?(?:answer|case)))"
-    r"|\? no\b|[ -]*(?:это )?(?:неверн|неправильн|ошибк)|\w{0,3} ?(?:아니|아닙|아닌|아님|아닐|말고)|(?:是错|不对|不正确)",
+    r"|\? no\b|[ -]*(?:это )?(?:неверн|неправильн|ошибк)|\w{0,3} ?(?:아니|아닙|아닌|아님|아닐|말고)"
+    r"|(?:是错|不对|不正确)",
     re.IGNORECASE,
 )
 _DENIED_SUBJECT = re.compile(r" (?:(?:is|was|are|were|did|does|do|has|had|have)(?: not|n't)|never|не)\b", re.IGNORECASE)
@@ -88,13 +91,13 @@ def _together(sentence: str, words: Sequence[Word], gold: str, needed: Sequence[
     for at, first in enumerate(words):
         if first.term not in wanted:
             continue
-        near = [word for word in words[at : at + length + 1] if word.term in wanted]
-        near = list({word.term: word for word in reversed(near)}.values())
-        start, end = first.start, max(word.end for word in near)
-        in_order = [word.term for word in words[at : at + length + 1] if word.is_number and word.end <= end]
-        if len(near) == len(wanted) and (_JOINS.search(gold) or not _JOINS.search(sentence, start, end)):
-            if not numbers or (in_order == numbers and _same_sign(sentence, gold)):
-                yield start, end
+        near = words[at : at + length + 1]
+        first_ends = {word.term: word.end for word in reversed(near) if word.term in wanted}
+        start, end = first.start, max(first_ends.values())
+        in_order = [word.term for word in near if word.is_number and word.end <= end]
+        is_whole = len(first_ends) == len(wanted) and (_JOINS.search(gold) or not _JOINS.search(sentence, start, end))
+        if is_whole and (not numbers or (in_order == numbers and _same_sign(sentence, gold))):
+            yield start, end
 
 
 def _same_sign(sentence: str, gold: str) -> bool:
@@ -110,7 +113,7 @@ def _parts(
     runs = [run for run in _runs(sentence, words) if any(word.is_capitalised or word.is_number for word in run)]
     for run in filter(None, [news, *runs]):
         given = {word.term for word in run}
-        if given <= allowed and _is_telling(given, needed) and not re.search(r"-\d", f"{sentence[: run[0].end][-9:]}"):
+        if given <= allowed and _is_telling(given, needed) and not re.search(r"-\d", sentence[: run[0].end][-9:]):
             yield run[0].start, run[-1].end
 
 

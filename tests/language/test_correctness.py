@@ -143,8 +143,7 @@ def test_a_paragraph_or_a_list_of_candidates_is_no_answer(labelled, question, go
 
 
 def test_a_short_paragraph_is_known_as_pasted_from_the_context(labelled):
-    pasted = "Richard Nixon created the agency by order. It opened in December. Its staff came from five departments."
-    pasted += " Congress approved the plan."
+    pasted = "Richard Nixon founded the body by order. It opened in December. Its staff came from five departments."
     assert labelled(WHO, pasted, "Richard Nixon", context=(pasted,)) is False
     assert labelled(WHO, pasted.partition(". ")[0], "Richard Nixon", context=(pasted,)) is True
 
@@ -156,7 +155,7 @@ def test_a_short_paragraph_is_known_as_pasted_from_the_context(labelled):
             WHO,
             "Richard Nixon",
             "Great question! Concern about pollution was growing at the time. In response, President Richard Nixon "
-            "set up the agency by executive order in 1970. Congress approved the plan later that year. Hope this helps!",
+            "set up the agency by executive order in 1970. Congress approved it later that year. Hope this helps!",
         ),
         (WHO, "Richard Nixon", f"The agency was created by Richard Nixon. {PARAGRAPH}"),
         (WHO, "Richard Nixon", "It was created by Richard Nixon and William Ruckelshaus."),

@@ -53,6 +53,7 @@ def test_a_true_sentence_with_a_swapped_name_is_not_grounded(sentence, name, oth
         "Deliveries come on Tuesday at the north gate.",
         "The warranty includes the frame and the hydraulic pump.",
         "**90 days**",
+        "Maria Santos I hope this helps!",
     ],
 )
 def test_light_rewording_is_grounded(answer):
