@@ -91,7 +91,7 @@ def _measured(correctness: str, grounding: str) -> str:
 class HeuristicJudge:
     name = HEURISTIC
     method = "heuristic/2"
-    agreement = _measured("KH1", "KH2")
+    agreement = _measured("0.58 (0.51 to 0.65)", "0.34 (0.27 to 0.42)")
 
     def grade(self, case: Case) -> Grade:
         return _grade(case, None)
@@ -105,7 +105,9 @@ class LocalJudge:
     def __init__(self, model: str | None = None) -> None:
         model = model or LOCAL_MODEL
         self.name = f"{LOCAL}:{model}"
-        self.agreement = _measured("KL1", "KL2") if model == LOCAL_MODEL else _NOT_MEASURED
+        self.agreement = (
+            _measured("0.65 (0.58 to 0.72)", "0.53 (0.45 to 0.60)") if model == LOCAL_MODEL else _NOT_MEASURED
+        )
         self._model = EntailmentModel(model, "The local judge")
 
     def grade(self, case: Case) -> Grade:

@@ -14,7 +14,7 @@ _CITATION = re.compile(
     r"|[\[(](?:see |source:|(?:source|document|doc|passage)s? ?\d)[^\])\n]{0,60}[\])]|【[^】\n]{1,60}】",
     re.IGNORECASE | re.MULTILINE,
 )
-_INITIAL = re.compile(r"\b(?:[A-ZА-Я]|St|Mt|Jr|Sr|Gen|Sen|Rev|v|Jan|Feb|Aug|Sept?|Oct|Nov|Dec)\.$")
+_INITIAL = re.compile(r"\b(?:[A-ZА-Я]|St|Mt|Jr|Sr|Gen|Sen|Rev|v|ca?|Jan|Feb|Aug|Sept?|Oct|Nov|Dec)\.$")
 _HEADING_LINE = re.compile(r"^[ \t]*(?:#{1,6}[ \t]+(.+)|\*\*([^*\n]+[^*\n.!。])\*\*:?[ \t\r]*)$", re.MULTILINE)
 # A short answer often has no full stop before the words that close it.
 _UNMARKED_END = re.compile(r"(?<=[:：])[ \t\r]*\n|(?<=\S)\s+(?=I hope th|Hope th|(?:Please l|L)et me know|Feel free)")

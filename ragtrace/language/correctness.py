@@ -15,7 +15,7 @@ _MOST_SENTENCES, _MOST_OTHER_TERMS = 3, 40
 _FEW = 4
 
 _YES_OR_NO = re.compile(
-    r"\W*(?:\w+ly,? |the answer is:? )?(?:(?P<yes>yes|да|네|예|是的)|no|нет|아니요|아니오|不是)(?:\s*[,.!;:。-]|\s*$)",
+    r"\W*(?:the answer is:? )?(?:\w+ly,? )?(?:(?P<yes>yes|да|네|예|是的)|no|нет|아니요|아니오|不是)(?:\s*[,.!;:。-]|\s*$)",
     re.IGNORECASE,
 )
 _ASKS_WHAT_IS_NOT = re.compile(
@@ -116,12 +116,18 @@ class _Reading:
         return True if found is None and contains_phrase(self._answer, term) else found
 
     def gives_any(self, golds: Sequence[str]) -> bool | None:
-        found = {self._gives(gold) for gold in golds}
+        replies = {gold: match for gold in golds if (match := _YES_OR_NO.fullmatch(gold.strip()))}
+        others = [respelled(gold) for gold in golds if gold not in replies]
+
+        def find(sentence: str) -> list[Span]:
+            return _outermost(span for gold in others for span in find_answer(sentence, gold, self._asked))
+
+        found = {self._stands_by(find), *(self._replies(bool(match["yes"])) for match in replies.values())}
         return True if True in found else False if False in found else None
 
     def gives_reference(self, reference: str) -> bool | None:
         """A short reference is a short answer. A longer one must be backed by the answer, as by a passage."""
-        if len(term_set(reference)) <= _FEW and (found := self._gives(reference)) is not None:
+        if len(term_set(reference)) <= _FEW and (found := self.gives_any([reference])) is not None:
             return found
         # The answer need not repeat the question's names.
         names = " ".join(word.text for word in content_words(respelled(self._question)) if word.is_capitalised)
@@ -130,15 +136,13 @@ class _Reading:
         numbers = (term for term in term_set(reference) - self._asked if term[0].isdigit())
         return all(self.gives_term(number) is not False for number in numbers)
 
-    def _gives(self, gold: str) -> bool | None:
-        if (expected := _YES_OR_NO.fullmatch(gold.strip())) is None:
-            return self._stands_by(lambda sentence: find_answer(sentence, respelled(gold), self._asked))
+    def _replies(self, yes: bool) -> bool | None:
         if given := next(filter(None, map(_YES_OR_NO.match, self._sentences)), None):
-            return bool(given["yes"]) == bool(expected["yes"])
+            return bool(given["yes"]) == yes
         # "Contractors may not approve them" is a no, if it repeats the question.
         opening = next(iter(statements(self._answer)), "")
         repeats = len(self._asked & term_set(opening)) > len(self._asked) / 2 and not self._expects_denial
-        return bool(NEGATION.search(opening)) != bool(expected["yes"]) if repeats else None
+        return bool(NEGATION.search(opening)) != yes if repeats else None
 
     def _stands_by(self, find: Callable[[str], list[Span]]) -> bool | None:
         mentions = [(sentence, span) for sentence in self._sentences for span in find(sentence)]
@@ -149,8 +153,10 @@ class _Reading:
             return True
         kept = [each for each in mentions if not is_denied(*each, self._asked, directly=self._expects_denial)]
         # The last word counts: "It is 25 days. Actually, it is not 25 days."
-        taken_back = is_denied(*mentions[-1], self._asked, directly=True)
-        return not taken_back and any(not self._is_one_guess_of_many(*each) for each in kept)
+        last = {sentence[span[0] : span[1]].casefold(): (sentence, span) for sentence, span in mentions}
+        if all(is_denied(*each, self._asked, directly=True) for each in last.values()):
+            return False
+        return any(not self._is_one_guess_of_many(*each) for each in kept)
 
     def _is_one_guess_of_many(self, sentence: str, span: Span) -> bool:
         """Whether it stands in a list with rivals: items of its kind that no label has."""
@@ -188,6 +194,15 @@ class _Reading:
 
     def _own_terms(self, text: str) -> set[str]:
         return {term for term in term_set(text) - self._asked - self._labelled if not is_talk(term)}
+
+
+def _outermost(spans: Iterable[Span]) -> list[Span]:
+    """To deny "Key West, Florida" is not to give "Florida"."""
+    kept: list[Span] = []
+    for span in sorted(spans, key=lambda span: (span[0], -span[1])):
+        if not kept or span[1] > kept[-1][1]:
+            kept.append(span)
+    return kept
 
 
 def _kind(text: str) -> str:

@@ -55,6 +55,11 @@ def test_any_answer_is_enough_but_every_term_is_needed():
     assert correct(WHO, "Congress.") is None
 
 
+def test_a_denial_covers_a_gold_within_the_denied_one_but_no_other():
+    assert correct("Where?", "It is not Key West, Florida.", "Key West, Florida", "Florida") is False
+    assert correct("Where?", "It is Maine, not Florida.", "Maine", "Florida") is True
+
+
 @pytest.fixture(params=["answers", "expected_terms", "reference"])
 def labelled(request):
     def grade(question, answer, gold, context=None):
