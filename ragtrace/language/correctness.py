@@ -15,7 +15,8 @@ _MOST_SENTENCES, _MOST_OTHER_TERMS = 3, 40
 _FEW = 4
 
 _YES_OR_NO = re.compile(
-    r"\W*(?:the answer is:? )?(?:\w+ly,? )?(?:(?P<yes>yes|да|네|예|是的)|no|нет|아니요|아니오|不是)(?:\s*[,.!;:。-]|\s*$)",
+    r"\W*(?:the answer is:? )?(?:\w+ly,? )?(?:(?P<yes>yes|да|네|예|是的)|no|нет|아니요|아니오|不是)"
+    r"(?:\s*[,.!;:。-]|\s*$)",
     re.IGNORECASE,
 )
 _ASKS_WHAT_IS_NOT = re.compile(
