@@ -55,6 +55,11 @@ def test_any_answer_is_enough_but_every_term_is_needed():
     assert correct(WHO, "Congress.") is None
 
 
+def test_a_denial_covers_a_gold_within_the_denied_one_but_no_other():
+    assert correct("Where?", "It is not Key West, Florida.", "Key West, Florida", "Florida") is False
+    assert correct("Where?", "It is Maine, not Florida.", "Maine", "Florida") is True
+
+
 @pytest.fixture(params=["answers", "expected_terms", "reference"])
 def labelled(request):
     def grade(question, answer, gold, context=None):
@@ -143,8 +148,7 @@ def test_a_paragraph_or_a_list_of_candidates_is_no_answer(labelled, question, go
 
 
 def test_a_short_paragraph_is_known_as_pasted_from_the_context(labelled):
-    pasted = "Richard Nixon created the agency by order. It opened in December. Its staff came from five departments."
-    pasted += " Congress approved the plan."
+    pasted = "Richard Nixon founded the body by order. It opened in December. Its staff came from five departments."
     assert labelled(WHO, pasted, "Richard Nixon", context=(pasted,)) is False
     assert labelled(WHO, pasted.partition(". ")[0], "Richard Nixon", context=(pasted,)) is True
 
@@ -156,7 +160,7 @@ def test_a_short_paragraph_is_known_as_pasted_from_the_context(labelled):
             WHO,
             "Richard Nixon",
             "Great question! Concern about pollution was growing at the time. In response, President Richard Nixon "
-            "set up the agency by executive order in 1970. Congress approved the plan later that year. Hope this helps!",
+            "set up the agency by executive order in 1970. Congress approved it later that year. Hope this helps!",
         ),
         (WHO, "Richard Nixon", f"The agency was created by Richard Nixon. {PARAGRAPH}"),
         (WHO, "Richard Nixon", "It was created by Richard Nixon and William Ruckelshaus."),
