@@ -50,7 +50,8 @@ READS_ALL = Decision(Access.YES, "the user has reads_all")
 class Reader:
     """A user as one manifest knows them."""
 
-    principals: frozenset[str] = frozenset()
+    direct: frozenset[str] = frozenset()
+    """Their principals, but for those that are `inherited`."""
     tenants: frozenset[str] = frozenset()
     reads_all: bool = False
     unknown: Decision | None = None
@@ -59,6 +60,12 @@ class Reader:
     service: bool = False
     confined_to: str | None = None
     """The only tenant whose documents they may read in this request."""
+    inherited: frozenset[str] = frozenset()
+    """The groups that their groups are in. There may be hundreds, so users share this set."""
+
+    @property
+    def principals(self) -> frozenset[str]:
+        return self.direct | self.inherited if self.inherited else self.direct
 
     @property
     def admitted_as(self) -> frozenset[str]:
@@ -67,8 +74,7 @@ class Reader:
 
     def presenting(self, links: Iterable[str], confined_to: str | None) -> "Reader":
         """The same user in one request."""
-        principals = self.principals.union(LINK + link for link in links)
-        return replace(self, principals=principals, confined_to=confined_to)
+        return replace(self, direct=self.direct.union(LINK + link for link in links), confined_to=confined_to)
 
 
 class Matcher:
@@ -85,6 +91,12 @@ class Matcher:
         if not self.any_of.isdisjoint(principals):
             return True
         return any(map(principals.issuperset, self.all_of)) if self.all_of else False
+
+    def matches_reader(self, reader: Reader) -> bool:
+        """As `matches` of their principals, which it does not have to put together."""
+        if not (self.any_of.isdisjoint(reader.direct) and self.any_of.isdisjoint(reader.inherited)):
+            return True
+        return any(parts - reader.direct <= reader.inherited for parts in self.all_of) if self.all_of else False
 
 
 class AccessRule:
@@ -114,13 +126,13 @@ class AccessRule:
             return reader.unknown
         if self.tenants and reader.tenants and self.tenants.isdisjoint(reader.tenants):
             return OTHER_TENANT
-        if self.deny and self.deny.matches(reader.principals):
+        if self.deny and self.deny.matches_reader(reader):
             return DENIED
         if self.is_orphan:
             return PARENT_NOT_LISTED
         if self.allow is None:
             return NO_ALLOW
-        matched = self.allow.matches(_ONLY_PUBLIC if reader.disabled else reader.principals)
+        matched = self.allow.matches(_ONLY_PUBLIC) if reader.disabled else self.allow.matches_reader(reader)
         if not matched and reader.disabled:
             return NO_ROW if self.partial else DISABLED
         if not matched and not reader.reads_all:

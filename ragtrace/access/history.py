@@ -243,6 +243,9 @@ class IndexAt(AccessIndex):
     def entry(self, name: str) -> Entry | None:
         return self._remembered(name, IndexAt._new_entry, name)
 
+    def _entry_finder(self) -> Callable[[str], Entry | None]:
+        return self.entry
+
     def document(self, name: str) -> Document | None:
         if (own := self.record(Document, name)) is not None:
             return own
@@ -348,7 +351,7 @@ class IndexAt(AccessIndex):
         holders = (doc for each in self.history.spellings(secret) for doc in self._having(SECRET, "secrets", each))
         return tuple(dict.fromkeys(holders)) or None
 
-    def parents_of(self, principal: str) -> Iterable[str]:
+    def parents_of(self, principal: str) -> Sequence[str]:
         group = self.record(Group, principal.removeprefix(GROUP)) if principal.startswith(GROUP) else None
         return [GROUP + name for name in group.member_of] if group else ()
 

@@ -212,6 +212,21 @@ class AccessIndex:
             return self.doubts.decide(reader, entry) if self._in_doubt else entry.rule.decide(reader)
         return self._derived.get((reader, entry.token)) or self._decide_derived(reader, entry)
 
+    def decide_each(self, reader: Reader, documents: Iterable[str]) -> Iterator[tuple[str, Entry | None, Decision]]:
+        """As `entry` and `decide`. Documents that are used together often share a rule, which is then asked once."""
+        rule, by_rule, in_doubt, entry_of = None, NOT_LISTED, self._in_doubt, self._entry_finder()
+        for name in documents:
+            entry = entry_of(name)
+            if entry is None or entry.sources or in_doubt:
+                yield name, entry, self.decide(reader, name)
+                continue
+            if entry.rule is not rule:
+                rule, by_rule = entry.rule, entry.rule.decide(reader)
+            yield name, entry, by_rule
+
+    def _entry_finder(self) -> Callable[[str], Entry | None]:
+        return self.documents.get
+
     def _decide_derived(self, reader: Reader, start: Entry) -> Decision:
         """Sources first, with a stack of its own, since a chain may be longer than Python's."""
         # Kept apart from the shared table, which another thread may empty at any time.
@@ -268,8 +283,19 @@ class AccessIndex:
         user = self.user(name) if self.lists_users else User(name, tenant, tuple(claimed_groups))
         if user is None:
             return _UNLISTED
-        principals = self.within((PUBLIC, AUTHENTICATED, USER + name, *(GROUP + group for group in user.groups)))
-        return Reader(principals, frozenset(user.tenant), user.reads_all, None, user.disabled, user.service)
+        groups = [GROUP + group for group in user.groups]
+        nested = frozenset(filter(self.parents_of, groups))
+        above = self._remembered(nested, AccessIndex._groups_above, nested)
+        direct = frozenset({PUBLIC, AUTHENTICATED, USER + name, *groups})
+        tenants = self._shared(frozenset(user.tenant))
+        return Reader(direct, tenants, user.reads_all, None, user.disabled, user.service, inherited=above)
+
+    def _groups_above(self, groups: frozenset[str]) -> frozenset[str]:
+        return self._shared(self.within(parent for group in groups for parent in self.parents_of(group)))
+
+    def _shared(self, names: frozenset[str]) -> frozenset[str]:
+        """One object for all sets that are equal, since thousands of users may have the same."""
+        return self._remembered((None, names), lambda _: names)
 
     def _for_group(self, group: str, documents: tuple[str, ...]) -> Decision:
         return least_open(
@@ -285,7 +311,7 @@ class AccessIndex:
     def _readers_in(self, group: str) -> list[Reader]:
         return [self.reader(user) for user in self.users_in(group)] or [_NO_MEMBER]
 
-    def parents_of(self, principal: str) -> Iterable[str]:
+    def parents_of(self, principal: str) -> Sequence[str]:
         return self._parents.get(principal, ())
 
     def _members_of(self, principal: str) -> Iterable[str]:

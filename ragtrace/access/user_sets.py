@@ -37,18 +37,23 @@ class UserSets:
         self._tenants: dict[str, int] = defaultdict(int)
         self._doubts, self._readers = index.doubts, [index.reader(user) for user in users]
         self._known = self._reads_all = self._disabled = self._withheld = self._in_doubt = 0
+        inheriting: dict[frozenset[str], int] = defaultdict(int)
         for position, (user, reader) in enumerate(zip(users, self._readers, strict=True)):
             bit = 1 << position
-            slips = self._doubts.standing(reader).slips
+            slips = self._doubts.standing(reader).slips if index.head.doubts else ()
             self._withheld |= bit if any(map(_only_withholds, slips)) else 0
             self._in_doubt |= bit if reader.unknown or not all(map(_only_withholds, slips)) else 0
             self._disabled |= bit if reader.disabled else 0
             self._known |= 0 if reader.unknown else bit
             self._reads_all |= bit if reader.reads_all else 0
-            for principal in reader.principals - {USER + user}:
+            for principal in reader.direct - {USER + user}:
                 self._members[principal] |= bit
+            inheriting[reader.inherited] |= bit
             for tenant in reader.tenants:
                 self._tenants[tenant] |= bit
+        for groups, members in inheriting.items():
+            for group in groups:
+                self._members[group] |= members
         self._with_tenant = _union(self._tenants.values())
         self._own = lru_cache(_REMEMBERED_RULES)(self._own_split)
         self._touched = lru_cache(_REMEMBERED_RULES)(self._touched_by)
