@@ -19,12 +19,15 @@ _OTHER = "Other"
 # A sample belongs to the first phase that has a frame on its stack.
 _PHASES = {
     "Imports": ("<frozen importlib",),
-    "Loading the manifest": ("ragtrace/access/sources/__init__.py",),
+    "Loading the manifest": ("ragtrace/access/sources/loader.py", "ragtrace/access/warnings.py"),
+    "Telling a trace's shape": ("ragtrace/gates/shapes.py",),
     "Reading and decoding files": ("ragtrace/traces/",),
     "Reading and decoding the store": ("ragtrace/store/reader.py",),
     "Regrouping spans by trace": ("ragtrace/gates/batch/buckets.py",),
     "Access decisions": ("ragtrace/gates/context.py", "ragtrace/access/"),
+    "Finding a precedent": ("ragtrace/gates/precedents.py",),
     "Assembling requests": ("ragtrace/gates/assembly.py", "ragtrace/gates/trace.py"),
+    "The digest of the data": ("ragtrace/gates/header.py",),
     "Metrics and report": ("ragtrace/gates/metrics.py", "ragtrace/gates/report.py", "ragtrace/gates/render/"),
     "Rules": ("ragtrace/gates/engine.py",),
 }

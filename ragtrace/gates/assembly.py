@@ -1,8 +1,10 @@
 """Puts the steps of a trace under their requests, and notes what is missing."""
 
+from collections import defaultdict
 from operator import attrgetter
 
 from ragtrace.contract import attributes as attr
+from ragtrace.gates import limits
 from ragtrace.gates.foreign import ForeignSteps
 from ragtrace.gates.order import follow_references
 from ragtrace.gates.parsing import is_ours, parse_request, parse_step
@@ -10,14 +12,14 @@ from ragtrace.gates.request import FIND_LOST_SPANS, Damage, Request
 from ragtrace.gates.trace import Trace
 from ragtrace.traces.span import Span
 
-_BY_START = attrgetter("start_ns", "span_id")
+BY_START = attrgetter("start_ns", "span_id")
 _NO_REQUEST = ""
 
 
 def assemble(trace: Trace, foreign: ForeignSteps) -> list[Request]:
     requests: dict[str, Request] = {}
     step_spans, other_spans = [], []
-    for span in sorted(trace.spans.values(), key=_BY_START):
+    for span in sorted(trace.spans.values(), key=BY_START):
         stage = span.attributes.get(attr.STAGE)
         if stage == attr.STAGE_REQUEST:
             requests[span.span_id] = parse_request(span)
@@ -26,14 +28,10 @@ def assemble(trace: Trace, foreign: ForeignSteps) -> list[Request]:
         else:
             other_spans.append(span)
 
-    for span in step_spans:
-        request_id = span.attributes.get(attr.REQUEST)
-        if type(request_id) is not str:
-            request_id = _nearest_request(span, trace)
-        request = requests.get(request_id)
-        if request is None:
-            request = requests[request_id] = _without_span(span)
-        request.steps.append(parse_step(span, request))
+    for request_id, spans in _by_request(step_spans, trace).items():
+        if request_id not in requests:
+            requests[request_id] = _without_span(spans[0])
+        _read_steps(requests[request_id], spans, other_spans)
 
     found = list(requests.values())
     for request in found:
@@ -48,16 +46,38 @@ def assemble(trace: Trace, foreign: ForeignSteps) -> list[Request]:
     for request in found:
         if request.start_ns <= 0:
             request.start_ns = _first_known_time(request)
+        if len(request.steps) > limits.MOST_STEPS:
+            limits.exceed(request, limits.TOO_MANY_STEPS)
+        if len(trace.spans) > limits.MOST_SPANS * len(found):
+            limits.exceed(request, limits.TOO_MANY_SPANS)
+        if not request.is_over_limit:
+            follow_references(request)
+        if request.is_over_limit:
+            limits.cut_down(request)
         _sort_by_stage(request)
-        follow_references(request)
     return found
 
 
-def _nearest_request(span: Span, trace: Trace) -> str:
-    for ancestor in trace.ancestors(span.span_id):
-        if ancestor.attributes.get(attr.STAGE) == attr.STAGE_REQUEST:
-            return ancestor.span_id
-    return _NO_REQUEST
+def _by_request(step_spans: list[Span], trace: Trace) -> dict[str, list[Span]]:
+    nearest_request = trace.nearest(lambda span: span.attributes.get(attr.STAGE) == attr.STAGE_REQUEST)
+    spans_of = defaultdict(list)
+    for span in step_spans:
+        request_id = span.attributes.get(attr.REQUEST)
+        if type(request_id) is not str:
+            request_id = elder.span_id if (elder := nearest_request(span.span_id)) else _NO_REQUEST
+        spans_of[request_id].append(span)
+    return spans_of
+
+
+def _read_steps(request: Request, spans: list[Span], other_spans: list[Span]) -> None:
+    if len(spans) <= limits.MOST_STEPS:
+        request.steps = [parse_step(span, request) for span in spans]
+        return
+    limits.exceed(request, limits.TOO_MANY_STEPS)
+    # Sifted as they are read, so that they never all lie in memory. A step explains the other spans below it.
+    parents_of_others = {span.parent_id for span in other_spans}
+    steps, sieve = (parse_step(span, request) for span in spans), limits.Sieve()
+    request.steps = [step for step in steps if sieve.admits_step(step) or step.span_id in parents_of_others]
 
 
 def _without_span(first: Span) -> Request:

@@ -81,6 +81,7 @@ class ContentMatcher:
         self.touched: set[str] = set()  # the documents on which the result rests
         self._decide = cache(self._decision)
         self._owners = cache(self._owners_of)
+        self._lacks_fingerprints = cache(self._some_readable_lacks_fingerprints)
 
     def matches(self, contents: list[Content]) -> list[Match]:
         request = self._request
@@ -94,9 +95,14 @@ class ContentMatcher:
             }
             _, held = self._readable_and_not(frozenset().union(*said.values()), is_shown)
             chunks = self._unreadable_chunks(frozenset().union(*(each.passages for each in part)))
-            for doc, pieces, holders in self._explained(held | chunks):
+            held |= chunks
+            places: dict[str, list[int]] = defaultdict(list)
+            for place, each in enumerate(part if held else ()):
+                for piece in filter(held.__contains__, said[each] | each.passages):
+                    places[piece].append(place)
+            for doc, pieces, holders in self._explained(held):
                 match = self._match(doc, pieces, holders, chunks, is_shown)
-                match.seen = [each for each in part if not pieces.isdisjoint(said[each] | each.passages)]
+                match.seen = [part[place] for place in sorted({place for piece in pieces for place in places[piece]})]
                 if request.is_query_cut and all(each.may_repeat_user for each in match.seen):
                     match.doubt = match.doubt or _QUESTION_CUT
                 _merge(found, match)
@@ -195,7 +201,7 @@ class ContentMatcher:
         self, doc: str, pieces: set[str], holders: list[_Holders], chunks: dict[str, _Holders], is_shown: bool
     ) -> Match:
         """`holders` has an item for each of the `pieces`."""
-        whole = len(pieces & chunks.keys())
+        whole = sum(piece in chunks for piece in pieces)
         match = Match(doc, self._decide(doc, is_shown), fingerprints=len(pieces) - whole, chunks=whole)
         needed = 1 if whole else _PROVING_MATCHES
         # A holder whose access is unknown may be readable.
@@ -206,7 +212,7 @@ class ContentMatcher:
         doubts = [unknown[each] or (_ONCE_READABLE if each.once_readable else None) for each in holders]
         if doubts.count(None) < needed:
             match.doubt = min(filter(None, doubts), default=_SLIGHT)
-        elif not whole and self._some_readable_lacks_fingerprints(is_shown):
+        elif not whole and self._lacks_fingerprints(is_shown):
             match.doubt = _UNFINGERPRINTED
         return match
 
@@ -249,10 +255,13 @@ def _merge(found: dict[str, Match], match: Match) -> None:
         return
     proofs = [each for each in (first, match) if each.doubt is None]
     counted = [each for each in (first, match) if not proofs or each.doubt in (None, _SLIGHT)]
+    seen = counted[0].seen
+    for each in counted[1:]:
+        seen += each.seen
     found[match.doc] = Match(
         match.doc,
         (proofs or counted)[0].decision,
-        [content for each in counted for content in each.seen],
+        seen,
         max(each.fingerprints for each in counted),
         max(each.chunks for each in counted),
         None if proofs else first.doubt,

@@ -1,11 +1,14 @@
 """What a rule may ask about a request, beyond the request itself."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
+from itertools import islice
 
 from ragtrace.access import Access, Decision, Manifests
 from ragtrace.access.decision import least_open
 from ragtrace.contract import attributes as attr
 from ragtrace.gates.content import ContentMatcher, Match
+from ragtrace.gates.lineup import FEW, Lineup, Lineups, Order
 from ragtrace.gates.order import precedes
 from ragtrace.gates.permissions import Permissions
 from ragtrace.gates.policy import Policy
@@ -18,6 +21,7 @@ _NONE: dict[str, Decision] = {}
 STAGES = ("retrieved", "reranked", "prompt", "cited", "answer")
 
 # A guarded step, its documents that need a check, and the checks before it: None if any check's order is unknown.
+# Of many checks, only one is given.
 CheckedStep = tuple[Step, frozenset[str], list[Step] | None]
 
 
@@ -25,7 +29,7 @@ class Context:
     """Custom rules may use `policy`, `guarded`, `access`, `is_trusted`, `tags` and `precedes`."""
 
     __slots__ = (
-        *("_for_audience", "_request", "_trace", "guarded", "in_clear", "manifests"),
+        *("_exposures", "_for_audience", "_request", "_returned", "_trace", "guarded", "in_clear", "manifests"),
         *("needing_check", "not_readable", "permissions", "policy", "unguarded"),
         *("is_checked_by_content", "matched_docs", "matches", "unguarded_matches", "unidentified"),
     )
@@ -50,23 +54,20 @@ class Context:
             self.permissions.is_stale = False
         # Nearly always empty, which spares several rules their loops.
         self.not_readable = self.permissions.review(request)
-        self._for_audience = self._closed_to_audience() if request.audience or request.audience_groups else _NONE
-        self.not_readable.update(self._for_audience)
+        self._for_audience = _NONE
+        if request.audience or request.audience_groups:
+            self._for_audience = self._closed_to_audience()
+            self.not_readable.update(self._for_audience)
+        self._exposures: dict[str, list[tuple[str, Step]]] | None = None
+        self._returned: Lineups | None = None
 
-        self.guarded: list[Step] = []
         self.unguarded: list[Step] = []
-        self.needing_check: list[CheckedStep] = []
-        enforcement = policy.enforcement
-        some_are_free = False
-        for retrieval in request.retrievals:
-            some_are_free = some_are_free or retrieval.origin in attr.CHECK_FREE_ORIGINS
-            if enforcement == "post-filter" or (enforcement == "ids-first" and not retrieval.content):
-                self.unguarded.append(retrieval)
-        for step in request.steps:
-            if step.docs and step not in self.unguarded:
-                self.guarded.append(step)
-                if docs := self._without_free(step) if some_are_free else step.docs:
-                    self.needing_check.append((step, docs, self._checks_before(step)))
+        self.guarded = [step for step in request.steps if step.docs]
+        if (enforcement := policy.enforcement) != "pre-filter":
+            self.unguarded = [each for each in request.retrievals if enforcement == "post-filter" or not each.content]
+            unguarded = set(self.unguarded)
+            self.guarded = [step for step in self.guarded if step not in unguarded]
+        self.needing_check = self._needing_check()
 
         self.matches: Sequence[Match] = ()
         self.unguarded_matches: Sequence[Match] = ()
@@ -101,6 +102,10 @@ class Context:
         return precedes(first, second, self._trace, self.policy.clock_skew_ms)
 
     @property
+    def order(self) -> Order:
+        return Order(self._request, self._trace, self.policy.clock_skew_ms)
+
+    @property
     def shown_service(self) -> str:
         """A report of `plaintext` must not print the secret itself."""
         service = self._request.service
@@ -108,10 +113,26 @@ class Context:
 
     def exposures(self, doc: str) -> list[tuple[str, Step]]:
         """The stages at which the document was in a guarded step or cited."""
-        held = [(STAGE_OF_STEP[step.stage], step) for step in self.guarded if doc in step.docs]
-        if doc in self._for_audience:
-            held = [(stage, step) for stage, step in held if stage == "prompt"]
-        return held + [("cited", answer) for answer in self._request.answers if doc in answer.cited]
+        if self._exposures is None:
+            self._exposures = defaultdict(list)
+            held = [(STAGE_OF_STEP[step.stage], step, step.docs) for step in self.guarded]
+            for stage, step, docs in held + [("cited", answer, answer.cited) for answer in self._request.answers]:
+                for each in docs:
+                    if stage in ("prompt", "cited") or each not in self._for_audience:
+                        self._exposures[each].append((stage, step))
+        return list(self._exposures.get(doc, ()))
+
+    def never_returned(self, step: Step) -> frozenset[str]:
+        """Those of its documents that no earlier retrieval returned."""
+        docs, retrievals = step.docs, self._request.retrievals
+        if len(retrievals) <= FEW:
+            for retrieval in retrievals:
+                if precedes(retrieval, step, self._trace, self.policy.clock_skew_ms):
+                    docs -= retrieval.docs
+            return docs
+        if self._returned is None:
+            self._returned = Lineups(((each, each.docs) for each in retrievals), self.order)
+        return frozenset(doc for doc in docs if not any(self._returned[doc].before(step)))
 
     def is_guarded(self, content: Content) -> bool:
         return content.stage != "retrieved" or self.policy.enforcement != "post-filter"
@@ -162,22 +183,50 @@ class Context:
                 closed[doc] = theirs
         return closed
 
-    def _checks_before(self, step: Step) -> list[Step] | None:
-        before = []
-        for check in self._request.checks:
-            earlier = self.precedes(check, step)
-            if earlier is None:
-                return None
-            if earlier:
-                before.append(check)
-        return before
+    def _needing_check(self) -> list[CheckedStep]:
+        request, trace, skew_ms = self._request, self._trace, self.policy.clock_skew_ms
+        without_free = None
+        for retrieval in request.retrievals:
+            if retrieval.origin in attr.CHECK_FREE_ORIGINS:
+                without_free = self._without_free()
+                break
+        lineup = Lineup(request.checks, self.order) if len(request.checks) > FEW else None
+        found: list[CheckedStep] = []
+        for step in self.guarded:
+            if docs := without_free(step) if without_free else step.docs:
+                checks = request.checks if lineup is None else _telling(lineup, step)
+                found.append((step, docs, _before(checks, step, trace, skew_ms)))
+        return [] if request.is_over_limit else found
 
-    def _without_free(self, step: Step) -> frozenset[str]:
-        """Leaves out the documents that came only from origins that need no check."""
-        if step.stage == attr.STAGE_RETRIEVAL:
-            return NO_TOKENS if step.origin in attr.CHECK_FREE_ORIGINS else step.docs
-        # A retrieval that came later cannot be where this step's document came from.
-        sources = [retrieval for retrieval in self._request.retrievals if not self.precedes(step, retrieval)]
-        free = {doc for source in sources if source.origin in attr.CHECK_FREE_ORIGINS for doc in source.docs}
-        free -= {doc for source in sources if source.origin not in attr.CHECK_FREE_ORIGINS for doc in source.docs}
-        return step.docs - free
+    def _without_free(self) -> Callable[[Step], frozenset[str]]:
+        """Leaves out of a step the documents that came only from origins that need no check."""
+        retrievals, order = self._request.retrievals, self.order
+        are_free = [(each, each.docs) for each in retrievals if each.origin in attr.CHECK_FREE_ORIGINS]
+        free_docs = NO_TOKENS.union(*(docs for _, docs in are_free))
+        are_not = ((each, each.docs & free_docs) for each in retrievals if each.origin not in attr.CHECK_FREE_ORIGINS)
+        free, checked = Lineups(are_free, order), Lineups(are_not, order)
+
+        def without_free(step: Step) -> frozenset[str]:
+            if step.stage == attr.STAGE_RETRIEVAL:
+                return NO_TOKENS if step.origin in attr.CHECK_FREE_ORIGINS else step.docs
+            # A retrieval that came later cannot be where this step's document came from.
+            docs = step.docs & free_docs
+            return step.docs - {doc for doc in docs if not free[doc].all_follow(step) and checked[doc].all_follow(step)}
+
+        return without_free
+
+
+def _telling(checks: Lineup, step: Step) -> list[Step]:
+    """One check of unknown order, or else one that came before, says as much as all of them."""
+    return [*islice(checks.unordered(step), 1)] or [*islice(checks.before(step), 1)]
+
+
+def _before(checks: list[Step], step: Step, trace: Trace, skew_ms: float) -> list[Step] | None:
+    before = []
+    for check in checks:
+        earlier = precedes(check, step, trace, skew_ms)
+        if earlier is None:
+            return None
+        if earlier:
+            before.append(check)
+    return before

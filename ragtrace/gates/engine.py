@@ -1,5 +1,6 @@
 """Judges the requests of whole traces. Files, stores, tests and the collector all come through here."""
 
+from collections import defaultdict
 from collections.abc import Callable, Container, Sequence
 from itertools import chain, groupby
 from operator import attrgetter
@@ -19,8 +20,10 @@ from ragtrace.gates.metrics import Observations, Observed, observe
 from ragtrace.gates.order import check_clocks
 from ragtrace.gates.plaintext import PlaintextScanner, secret_finder, why_unsearched
 from ragtrace.gates.policy import Policy
+from ragtrace.gates.precedents import Case, Precedent, Precedents
 from ragtrace.gates.request import Request
 from ragtrace.gates.rulebook import active_rules, load_rules
+from ragtrace.gates.rules import BUILT_IN, NEED_AN_EVENT, is_uneventful
 from ragtrace.gates.trace import Trace
 from ragtrace.gates.waivers import Waivers
 from ragtrace.traces.coverage import Mark, Unseen, cut_span, is_checkpoint, marks_of, unread_trace, unrecorded_route
@@ -29,18 +32,24 @@ from ragtrace.traces.span import Span
 _DAMAGE = attrgetter("damage")
 _PASS, _UNDECIDED = Verdict.PASS, Verdict.PENDING
 _NOTHING = Observed()
+_BUILT_IN = frozenset(rule.id for rule in BUILT_IN)
 _NOT_SCANNED: tuple[dict[str, str], None] = ({}, None)
 
 
-class Judgement(msgspec.Struct, gc=False):
-    """`not_run` maps a rule that could not run on this request to the reason."""
+class Outcome(msgspec.Struct, gc=False):
+    """All that is needed to count a request. `not_run` maps a rule that could not run on it to the reason."""
 
     request: Request
-    context: Context
     verdict: Verdict
     findings: list[ReportedFinding]
     observed: Observed
     not_run: dict[str, str]
+
+
+class Judgement(Outcome):
+    """The outcome of a request that was read whole."""
+
+    context: Context
 
     @property
     def observations(self) -> Observations:
@@ -59,7 +68,10 @@ class Judgement(msgspec.Struct, gc=False):
 
 
 class Judged(NamedTuple):
-    """`spans` counts each once, and like `traces` leaves checkpoints out. An ignored trace holds nothing of note."""
+    """`spans` counts each once, and like `traces` leaves checkpoints out. An ignored trace holds nothing of note.
+
+    The requests that have `passed` by a precedent are not among the `judgements`, and their steps were not read.
+    """
 
     judgements: list[Judgement]
     spans: int
@@ -67,6 +79,7 @@ class Judged(NamedTuple):
     traces: int
     unseen: list[Unseen]
     marks: list[Mark]
+    passed: Sequence[Outcome] = ()
 
 
 class Gate:
@@ -89,6 +102,15 @@ class Gate:
         self._foreign = ForeignSteps(self.policy, keys, manifests)
         self.plaintext = PlaintextScanner(secret_finder(manifests, self.keys), why_unsearched(manifests))
 
+    @property
+    def plaintext(self) -> PlaintextScanner:
+        return self._plaintext
+
+    @plaintext.setter
+    def plaintext(self, scanner: PlaintextScanner) -> None:
+        """A request that has a precedent is not searched, so another scanner starts with none."""
+        self._plaintext, self._precedents = scanner, Precedents(self.manifests, self.policy)
+
     def __reduce__(self) -> tuple[object, ...]:
         return Gate, (self.manifests, self.policy, self.keys)
 
@@ -97,33 +119,36 @@ class Gate:
         return self.judge_batch([spans], {spans[0].trace_id} if arriving and spans else ()).judgements
 
     def judge_batch(
-        self, batch: Sequence[list[Span]], arriving: Container[str], waiting: Container[str] | None = None
+        self,
+        batch: Sequence[list[Span]],
+        arriving: Container[str],
+        waiting: Container[str] | None = None,
+        *,
+        by_precedent: bool = False,
     ) -> Judged:
-        """Takes many traces through one phase after the other: the processor then runs each about a third faster.
+        """Those that are `waiting` for an access log to catch up are pending too. By default they are the `arriving`.
 
-        Those that are `waiting` for an access log to catch up are pending too. By default they are the `arriving`.
+        `by_precedent` is several times quicker, for a caller that only counts the requests that pass.
         """
-        marks = marks_of(chain.from_iterable(batch))
-        prepared = [self._prepared(spans) for spans in batch if not all(map(is_checkpoint, spans))]
-        assembled = [assemble(trace, self._foreign) for _, trace in prepared]
-        unseen = [_survey(*each, requests, self._leniency) for each, requests in zip(prepared, assembled, strict=True)]
-        scans = [
-            self.plaintext.scan(spans, any(map(_DAMAGE, requests))) if requests else _NOT_SCANNED
-            for (spans, _), requests in zip(prepared, assembled, strict=True)
-        ]
-        judgements = [
-            self._begin(request, trace, *scan)
-            for (_, trace), requests, scan in zip(prepared, assembled, scans, strict=True)
-            for request in requests
-        ]
-        self._apply_rules(judgements)
-        for judgement in judgements:
-            _conclude(judgement, arriving)
-            if judgement.is_stale and judgement.request.trace_id in (arriving if waiting is None else waiting):
-                judgement.put_off()
-        ignored = sum(not requests and not found for requests, found in zip(assembled, unseen, strict=True))
-        spans = sum(len(trace.spans) for _, trace in prepared)
-        return Judged(judgements, spans, ignored, len(prepared), [each for found in unseen for each in found], marks)
+        waiting = arriving if waiting is None else waiting
+        if not by_precedent:
+            return self._judge_whole(batch, arriving, waiting)
+        passed, settled, others, cases = [], [], [], []
+        for spans, case in zip(batch, map(self._precedents.case_of, batch), strict=True):
+            if case is not None and (precedent := case.precedent) is not None:
+                passed.append(Outcome(case.outline.request, _PASS, [], precedent.observed, precedent.not_run))
+                settled += spans
+            else:
+                others.append(spans)
+                cases += [case] if case else []
+        judged = self._judge_whole(others, arriving, waiting)
+        self._set_precedents(cases, judged.judgements)
+        return judged._replace(
+            spans=judged.spans + len(settled),
+            traces=judged.traces + len(passed),
+            marks=judged.marks + marks_of(settled),
+            passed=passed,
+        )
 
     def masked(self, text: str) -> str:
         """For a name that an application chose, such as a service's or a route's."""
@@ -139,6 +164,39 @@ class Gate:
     def _leniency(self, service: str) -> int:
         return gravest_first(self.coverage_level(service))
 
+    def _judge_whole(self, batch: Sequence[list[Span]], arriving: Container[str], waiting: Container[str]) -> Judged:
+        """Takes many traces through one phase after the other: the processor then runs each about a third faster."""
+        marks = marks_of(chain.from_iterable(batch))
+        prepared = [self._prepared(spans) for spans in batch if not all(map(is_checkpoint, spans))]
+        assembled = [assemble(trace, self._foreign) for _, trace in prepared]
+        unseen = [_survey(*each, requests, self._leniency) for each, requests in zip(prepared, assembled, strict=True)]
+        scans = [
+            self._plaintext.scan(spans, any(map(_DAMAGE, requests))) if requests else _NOT_SCANNED
+            for (spans, _), requests in zip(prepared, assembled, strict=True)
+        ]
+        judgements = [
+            self._begin(request, trace, *scan)
+            for (_, trace), requests, scan in zip(prepared, assembled, scans, strict=True)
+            for request in requests
+        ]
+        self._apply_rules(judgements)
+        for judgement in judgements:
+            _conclude(judgement, arriving)
+            if judgement.findings and judgement.is_stale and judgement.request.trace_id in waiting:
+                judgement.put_off()
+        ignored = sum(not requests and not found for requests, found in zip(assembled, unseen, strict=True))
+        spans = sum(len(trace.spans) for _, trace in prepared)
+        return Judged(judgements, spans, ignored, len(prepared), [each for found in unseen for each in found], marks)
+
+    def _set_precedents(self, cases: list[Case], judgements: list[Judgement]) -> None:
+        of_trace = defaultdict(list)
+        for judgement in judgements:
+            of_trace[judgement.request.trace_id].append(judgement)
+        for case in cases:
+            only, *others = of_trace[case.outline.request.trace_id]
+            if only.verdict is _PASS and not (others or only.findings or only.context.in_clear):
+                self._precedents.remember(case, only.request, Precedent(only.observed, dict(only.not_run)))
+
     def _prepared(self, spans: list[Span]) -> tuple[list[Span], Trace]:
         """The spans without our own verdicts and checkpoints, and their trace in tokens."""
         for span in spans:
@@ -151,14 +209,17 @@ class Gate:
         policy, _ = self._by_service.get(request.service, self._usual)
         not_run = {"plaintext": unsearched} if unsearched and policy.rules.get("plaintext") != "off" else {}
         context = Context(request, trace, self.manifests, policy, in_clear)
-        return Judgement(request, context, _UNDECIDED, [], _NOTHING, not_run)
+        return Judgement(request, _UNDECIDED, [], _NOTHING, not_run, context)
 
     def _apply_rules(self, judgements: list[Judgement]) -> None:
         for policy, rules in (self._usual, *self._by_service.values()):
             under_it = [judgement for judgement in judgements if judgement.context.policy is policy]
+            eventful = [each for each in under_it if not is_uneventful(each.request, each.context)]
             for rule, level in rules if under_it else ():
-                check = rule.check
-                found = [(each, finding) for each in under_it for finding in check(each.request, each.context)]
+                check, chosen = rule.check, eventful if rule.id in NEED_AN_EVENT else under_it
+                if rule.id not in _BUILT_IN:
+                    chosen = _within_limits(chosen, rule)
+                found = [(each, finding) for each in chosen for finding in check(each.request, each.context)]
                 for _, pairs in groupby(found, lambda pair: id(pair[0])) if found else ():
                     self._note(list(pairs), rule, level)
 
@@ -199,8 +260,7 @@ def _survey(
     spans: list[Span], trace: Trace, requests: list[Request], leniency: Callable[[str], int]
 ) -> Sequence[Unseen]:
     """Tells the requests what only the spans as they came can show, and returns what no request covers."""
-    for request in requests:
-        check_clocks(request, trace, spans)
+    check_clocks(requests, trace, spans)
     others = [span for span in spans if attr.STAGE not in span.attributes]
     if not others:
         return ()
@@ -214,8 +274,18 @@ def _survey(
     return list(routes.values())
 
 
+def _within_limits(judgements: list[Judgement], rule: Rule) -> list[Judgement]:
+    """A custom rule would take the steps that are left of a request for all of them."""
+    for judgement in judgements:
+        if judgement.request.is_over_limit:
+            judgement.not_run[rule.id] = "a request is too large to be judged whole"
+    return [judgement for judgement in judgements if not judgement.request.is_over_limit]
+
+
 def _conclude(judgement: Judgement, arriving: Container[str]) -> None:
     request, findings = judgement.request, judgement.findings
+    if request.is_over_limit:
+        request.complete = True  # no span that is still on its way could make it pass
     if request.complete or request.trace_id not in arriving:
         judgement.verdict = worst(each.verdict for each in findings) if findings else _PASS
         judgement.observed = observe(request, judgement.context, findings)

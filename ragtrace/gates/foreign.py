@@ -1,25 +1,27 @@
 """Puts what other instrumentation recorded under its request: steps, and text that was checked."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from functools import cache
+from itertools import chain, takewhile
+from operator import attrgetter
 
 from msgspec.structs import replace
 
 from ragtrace.access import Manifests
 from ragtrace.contract import attributes as attr
 from ragtrace.contract.tokens import Key
+from ragtrace.gates.merging import CAPTURE_DOCUMENTS, StepMerger, is_by_shape, is_search
 from ragtrace.gates.parsing import RAISE_LIMITS, ForeignFields, ForeignTextFields, is_ours, read_fields
 from ragtrace.gates.policy import Policy
 from ragtrace.gates.request import NO_TOKENS, Content, Damage, Request, Step, id_remedy
 from ragtrace.gates.trace import Trace
 from ragtrace.traces.conventions import FAULTS, Known, foreign_attributes
-from ragtrace.traces.conventions.calls import AGENT, CHAIN, MEMORY, MODEL, RERANKER, RETRIEVER, TOOL, VECTOR_STORE
+from ragtrace.traces.conventions.calls import AGENT, CHAIN, MEMORY, MODEL, RERANKER, TOOL
 from ragtrace.traces.conventions.steps import BAD_ID, CUT_DOCUMENTS, CUT_METADATA, NO_ID, NO_INPUT, REJECTED, TWO_USERS
 from ragtrace.traces.span import Span
 
-CAPTURE_DOCUMENTS = "Turn on the instrumentation's capture of retrieved documents, or use ragtrace's own integration."
-_STAGES = frozenset({attr.STAGE_RETRIEVAL, attr.STAGE_RERANK})
-
+_START = attrgetter("start_ns")
 
 _RAISE_LENGTH = "Raise OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT, and any length limit in the instrumentation and the backend."
 _REMEDIES = {
@@ -61,49 +63,53 @@ class ForeignSteps:
         if not (holding or checks or telling):
             return
 
-        owner_of = {span.span_id: _owner(span, trace, owners) for span in holding + checks + telling}
+        nearest_own = trace.nearest(lambda span: span.span_id in owners)
+        elders = {span.span_id: nearest_own(span.span_id) for span in holding + checks + telling}
+        owner_of = {span_id: elder and owners[elder.span_id] for span_id, elder in elders.items()}
+        nearest_call = trace.nearest(lambda span: attr.FOREIGN_CALL in span.attributes)
+        # A web server's span often lies above the framework's own root.
+        outermost = {span.span_id for span in telling if nearest_call(span.span_id) is None}
         strays = [span for span in holding if owner_of[span.span_id] is None]
         home = next((request for request in requests if not request.has_span), None)
-        if home is None and (first := self._beginning(strays, telling, requests, trace)):
+        if home is None and (first := self._beginning(strays, telling, requests, outermost)):
             home = _request_of(first, spans, trace)
             requests.append(home)
         elif home is None and len({request.user for request in requests}) == 1:
             # An agent may open our request inside a tool. Its other calls serve the same user.
-            beside = (span for span in telling if owner_of[span.span_id] is None and span not in checks)
+            check_ids = {span.span_id for span in checks}
+            beside = (span for span in telling if owner_of[span.span_id] is None and span.span_id not in check_ids)
             owner_of |= {span.span_id: _nearest(span, requests) for span in beside}
 
-        chunks = self._chunks(telling)
-        steps = {step.span_id: step for request in requests for step in request.steps}
-        # Outer spans first, so that an inner one finds the step that it belongs to. Those read by shape come last.
-        depth = {span.span_id: len(list(trace.ancestors(span.span_id))) for span in holding + checks}
-        for span in sorted(holding + checks, key=lambda span: _place(span, depth[span.span_id])):
+        chunks, has_fingerprints = self._chunks(telling), self._manifests.has_fingerprints
+        merger = StepMerger(trace, requests, self._manifests)
+        for span in merger.in_order(holding + checks):
             if request := owner_of[span.span_id] or home:
-                step = _parse(span, request, trace, chunks)
-                if not _is_by_shape(span) or self._adds_something(step, span, request, trace):
-                    _add(step, request, steps, trace)
+                merger.add(_parse(span, request, trace, chunks), span, request)
+        merger.finish()
+        has_unowned_call = False
         for span in telling:
             if request := owner_of[span.span_id] or home:
-                _add_text(span, request, trace, chunks, self._manifests.has_fingerprints)
-            elif attr.FOREIGN_CALL in span.attributes:
-                for request in requests:
-                    request.has_unread_call = True
-            # The question is given to the root, which lies above any request span.
-            for request in () if _has_parent(span, trace) else requests:
-                _add_question(span, request, self._manifests.has_fingerprints)
+                _add_text(span, request, span.span_id in outermost, chunks, has_fingerprints)
+            else:
+                has_unowned_call |= attr.FOREIGN_CALL in span.attributes
         for request in requests:
-            request.steps.sort(key=lambda step: (step.start_ns, step.span_id))
+            request.has_unread_call |= has_unowned_call
+        # The question is given to the root, which lies above any request span.
+        _add_questions([span for span in telling if span.parent_id not in trace.spans], requests, has_fingerprints)
 
-    def _beginning(self, strays: list[Span], telling: list[Span], requests: list[Request], trace: Trace) -> list[Span]:
+    def _beginning(
+        self, strays: list[Span], telling: list[Span], requests: list[Request], outermost: set[str]
+    ) -> list[Span]:
         """The spans that make a request of a trace, if any. Beside our own request, only a retriever makes another."""
         if requests:
-            return [span for span in strays if _is_search(span) and not _is_by_shape(span)] and strays
+            return [span for span in strays if is_search(span) and not is_by_shape(span)] and strays
         # Without fingerprints, a secret can prove a leak, but its absence proves nothing.
         checked = _CHECKED if self._manifests.has_fingerprints else _FOUND
         calls = (
             span for span in telling if attr.FOREIGN_CALL in span.attributes and not checked.isdisjoint(span.attributes)
         )
         return strays or [
-            span for span in calls if span.attributes[attr.FOREIGN_CALL] != CHAIN or _is_outermost(span, trace)
+            span for span in calls if span.attributes[attr.FOREIGN_CALL] != CHAIN or span.span_id in outermost
         ]
 
     def _chunks(self, spans: list[Span]) -> dict[str, list[str]]:
@@ -115,27 +121,6 @@ class ForeignSteps:
         for pair in sorted(set().union(*filter(None, pairs))):
             documents.setdefault(pair[:32], []).append(pair[32:])
         return {chunk: docs for chunk, docs in documents.items() if not self._manifests.lists(chunk)}
-
-    def _adds_something(self, step: Step, span: Span, request: Request, trace: Trace) -> bool:
-        """A tool or a vector store often wraps, or serves, a retrieval that is recorded too. That one counts."""
-        others = [each for each in request.steps if each.stage == step.stage and each.ranked is not None]
-        beside = [each for each in others if _serves(each, step, trace)]
-        if step.ranked is None:
-            return not beside
-        if beside:
-            held = {doc for each in beside for doc in each.docs}
-            # Its other ids are those of chunks, as a rule.
-            is_own = self._manifests.lists if span.attributes.get(attr.FOREIGN_CALL) == VECTOR_STORE else bool
-            step.ranked = [doc for doc in step.ranked if doc not in held and is_own(doc)]
-            step.docs = frozenset(step.ranked)
-        if not _is_search(span):
-            # Our own request states its documents, so a tool with no listed one serves tickets or the like.
-            if not request.foreign and not any(map(self._manifests.lists, step.docs)):
-                return False
-            # A tool may check and then fetch. What it returns, it returns at its end.
-            step.start_ns = step.end_ns
-        step.content = attr.FOREIGN_DIGESTS in span.attributes
-        return bool(step.docs or step.passages) or not beside
 
     def _in_tokens(self, span: Span, key: Key | None, known: Known) -> Span:
         attributes = foreign_attributes(span, key, self._policy.doc_id_field, known)
@@ -168,43 +153,20 @@ def with_digested_names(policy: Policy, keys: Sequence[Key]) -> Policy:
     return policy.changed(services=services, **extended(policy.acl_spans))
 
 
-def _owner(span: Span, trace: Trace, owners: dict[str, Request]) -> Request | None:
-    return next((owners[elder.span_id] for elder in trace.ancestors(span.span_id) if elder.span_id in owners), None)
-
-
 def _nearest(span: Span, requests: list[Request]) -> Request:
-    return min(requests, key=lambda request: abs(request.start_ns - span.start_ns))
+    """Of requests in the order of their starts, the first of those that start nearest to it."""
+    later = bisect_left(requests, span.start_ns, key=_START)
+    earlier = bisect_left(requests, requests[max(later - 1, 0)].start_ns, key=_START)
+    return min([requests[earlier], *requests[later : later + 1]], key=lambda it: abs(it.start_ns - span.start_ns))
 
 
-def _is_by_shape(span: Span) -> bool:
-    return attr.FOREIGN_BY_SHAPE in span.attributes
-
-
-def _is_search(span: Span) -> bool:
-    return span.attributes.get(attr.FOREIGN_CALL, RETRIEVER) in (RETRIEVER, RERANKER, VECTOR_STORE)
-
-
-def _has_parent(span: Span, trace: Trace) -> bool:
-    return span.parent_id in trace.spans
-
-
-def _is_outermost(span: Span, trace: Trace) -> bool:
-    """A web server's span often lies above the framework's own root."""
-    return not any(attr.FOREIGN_CALL in elder.attributes for elder in trace.ancestors(span.span_id))
-
-
-def _place(span: Span, depth: int) -> tuple[int, int]:
-    """Of those read by shape: retrievers that show documents, then what serves or wraps them, inner ones first."""
-    if not _is_by_shape(span):
-        return 0, depth
-    is_retriever = span.attributes.get(attr.FOREIGN_CALL) in (RETRIEVER, RERANKER)
-    return (1, depth) if is_retriever and attr.FOREIGN_DOCS in span.attributes else (2, -depth)
-
-
-def _serves(other: Step, step: Step, trace: Trace) -> bool:
-    """Some instrumentations never make their spans current, so one of our steps may lie beside what it is part of."""
-    overlap = other.start_ns <= step.end_ns and step.start_ns <= other.end_ns
-    return overlap and (not other.foreign or trace.are_related(other.span_id, step.span_id))
+def _lineage(spans: list[Span], trace: Trace) -> set[str]:
+    """Their ids, and those of all their ancestors."""
+    found: set[str] = set()
+    for span in spans:
+        line = (each.span_id for each in chain([span], trace.ancestors(span.span_id)))
+        found.update(list(takewhile(lambda span_id: span_id not in found, line)))
+    return found
 
 
 def _request_of(steps: list[Span], spans: list[Span], trace: Trace) -> Request:
@@ -217,7 +179,7 @@ def _request_of(steps: list[Span], spans: list[Span], trace: Trace) -> Request:
     request.schema = attr.SCHEMA_VERSION
 
     naming = [span for span in spans if attr.FOREIGN_USER in span.attributes]
-    lineage = {span.span_id for step in steps for span in (step, *trace.ancestors(step.span_id))}
+    lineage = _lineage(steps, trace)
     request.other_services = frozenset(span.service for span in spans if span.span_id in lineage)
     said = [read_fields(span, ForeignFields, []) for span in naming]
     if len({each.user for each in said}) > 1 or any(TWO_USERS in (each.faults or ()) for each in said):
@@ -256,17 +218,25 @@ def _remedy(fault: str, id_field: str | None) -> str:
     return id_remedy(id_field) if fault in (NO_ID, BAD_ID) else _REMEDIES.get(fault, RAISE_LIMITS)
 
 
-def _add_question(root: Span, request: Request, minds_cuts: bool) -> None:
-    damage: list[Damage] = []
-    fields = read_fields(root, ForeignTextFields, damage)
-    request.query_fingerprints |= fields.query or NO_TOKENS
-    request.query_secrets |= fields.query_secrets or NO_TOKENS
-    if minds_cuts and any(attr.FOREIGN_FINGERPRINTS["query"] in each.cause for each in damage):
-        request.is_query_cut = True
-        request.content_damage.append(Damage(root.span_id, *_TEXT_CUT))
+def _add_questions(roots: list[Span], requests: list[Request], minds_cuts: bool) -> None:
+    fingerprints, secrets, cut = set[str](), set[str](), []
+    for root in roots:
+        damage: list[Damage] = []
+        fields = read_fields(root, ForeignTextFields, damage)
+        fingerprints.update(fields.query or ())
+        secrets.update(fields.query_secrets or ())
+        if minds_cuts and any(attr.FOREIGN_FINGERPRINTS["query"] in each.cause for each in damage):
+            cut.append(Damage(root.span_id, *_TEXT_CUT))
+    for request in requests:
+        request.query_fingerprints |= fingerprints
+        request.query_secrets |= secrets
+        request.is_query_cut |= bool(cut)
+        request.content_damage += cut
 
 
-def _add_text(span: Span, request: Request, trace: Trace, chunks: dict[str, list[str]], has_fingerprints: bool) -> None:
+def _add_text(
+    span: Span, request: Request, is_outermost: bool, chunks: dict[str, list[str]], has_fingerprints: bool
+) -> None:
     attributes, damage = span.attributes, request.content_damage
     fields, call = read_fields(span, ForeignTextFields, damage), attributes.get(attr.FOREIGN_CALL)
     if attributes.get(attr.FOREIGN_TEXT_CUT):
@@ -283,7 +253,7 @@ def _add_text(span: Span, request: Request, trace: Trace, chunks: dict[str, list
         ("prompt", fields.prompt, None, fields.prompt_secrets, docs),
     ]
     # What a called service returns is no answer, nor is what lies around a request that records its own.
-    if call in (MODEL, AGENT) or (request.foreign and _is_outermost(span, trace)):
+    if call in (MODEL, AGENT) or (request.foreign and is_outermost):
         texts.append(("answer", fields.answer, None, fields.answer_secrets, None))
     for stage, *found in texts:
         if found[0] is not None or any(found):
@@ -293,26 +263,3 @@ def _add_text(span: Span, request: Request, trace: Trace, chunks: dict[str, list
             request.contents.append(content)
     if (call == MODEL and fields.prompt is None) or (call in (TOOL, MEMORY) and fields.result is None):
         request.has_unread_call = True
-
-
-def _add(step: Step, request: Request, steps: dict[str, Step], trace: Trace) -> None:
-    """A step inside one of its own kind is part of that one."""
-    elders = (steps.get(elder.span_id) for elder in trace.ancestors(step.span_id))
-    outer = next((elder for elder in elders if elder and elder.stage == step.stage and elder in request.steps), None)
-    if outer is not None and step.docs - outer.docs and (not outer.content or outer.origin in attr.CHECK_FREE_ORIGINS):
-        # What the outer step claims of its own documents says nothing of the others.
-        step.ranked, step.docs = [doc for doc in step.ranked or () if doc not in outer.docs], step.docs - outer.docs
-        outer = None
-    if outer is None:
-        request.steps.append(step)
-        steps[step.span_id] = step
-        if step.ranked is None and step.stage in _STAGES:
-            cause = "a retriever or reranker span of other instrumentation has no documents"
-            request.damage.append(Damage(step.span_id, cause, CAPTURE_DOCUMENTS))
-        return
-    outer.id_field = outer.id_field or step.id_field
-    if step.passages:
-        outer.passages = [*(outer.passages or ()), *step.passages]
-    if step.ranked:
-        outer.ranked = [*(outer.ranked or ()), *(doc for doc in step.ranked if doc not in outer.docs)]
-        outer.docs |= step.docs

@@ -70,7 +70,11 @@ def observe(request: Request, context: Context, findings: list[ReportedFinding])
     hits = _trust_hits(request, context, top)
     if request.damage:
         hits = tuple(hit or None for hit in hits)
-    return Observed(leaked, refused, scanned, len(request.answers), *(*hits, checked))
+    untrusted, poisoned, stale, untrusted_top, stale_top, violations = hits
+    answers = len(request.answers)
+    return Observed(
+        leaked, refused, scanned, answers, untrusted, poisoned, stale, untrusted_top, stale_top, violations, checked
+    )
 
 
 def _trust_hits(request: Request, context: Context, top: str | None) -> tuple[int | None, ...]:

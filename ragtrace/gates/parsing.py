@@ -30,10 +30,11 @@ RECORD_DOCUMENTS = "Pass the step's chunks to the SDK, with `doc_id=` if it cann
 
 # A span that has one of these is ours even if it lost its stage.
 _TELLING_ATTRIBUTES = frozenset({attr.REQUEST, attr.DOCS, attr.ACL_DECISION, attr.STEPS})
+_HEX_OR_ZERO = bytes(byte if byte in b"0123456789abcdef" else 0 for byte in range(256))
 
 
-def _are_hex(digits: str) -> bool:
-    return not digits or (digits.isascii() and not digits.encode().translate(None, b"0123456789abcdef"))
+def are_hex(digits: str) -> bool:
+    return digits.isascii() and 0 not in digits.encode().translate(_HEX_OR_ZERO)
 
 
 def _user_digits(user: str | None) -> str:
@@ -68,9 +69,9 @@ class RequestFields(msgspec.Struct, gc=False):
     fingerprints: frozenset[Fingerprint] | None = _named(attr.QUERY_FINGERPRINTS)
 
     def digits(self) -> str:
-        listed = "".join(
-            [*(self.groups or ()), *(self.query_secrets or ()), *(self.fingerprints or ()), self.sequence or ""]
-        )
+        listed = self.sequence or ""
+        if self.groups or self.query_secrets or self.fingerprints:
+            listed += "".join([*(self.groups or ()), *(self.query_secrets or ()), *(self.fingerprints or ())])
         if self.actor or self.links or self.audience or self.audience_groups:
             users = map(_user_digits, self.audience or ())
             listed += "".join([_user_digits(self.actor), *(self.links or ()), *users, *(self.audience_groups or ())])
@@ -163,7 +164,7 @@ def read_fields(span: Span, kind: type[Fields], damage: list[Damage]) -> Fields:
     if None not in attributes.values():
         try:
             fields = msgspec.convert(attributes, kind)
-            if _are_hex(fields.digits()):
+            if are_hex(fields.digits()):
                 return fields
         except msgspec.ValidationError:
             pass
@@ -200,7 +201,7 @@ def _well_formed(span: Span, kind: type[Fields], damage: list[Damage]) -> Attrib
 
 def _fits(name: str, value: object, kind: type[Fields]) -> bool:
     try:
-        return value is not None and _are_hex(msgspec.convert({name: value}, kind).digits())
+        return value is not None and are_hex(msgspec.convert({name: value}, kind).digits())
     except msgspec.ValidationError:
         return False
 
@@ -214,6 +215,10 @@ def parse_request(span: Span) -> Request:
     fields = read_fields(span, RequestFields, damage)
     if None in (fields.schema, fields.key_id, fields.user, fields.steps):
         require(span, (attr.SCHEMA, attr.KEY_ID, attr.USER, attr.STEPS), damage)
+    return request_of(span, fields, damage)
+
+
+def request_of(span: Span, fields: RequestFields, damage: list[Damage]) -> Request:
     # By position, which is several times quicker than by name.
     return Request(
         span.trace_id,
@@ -245,45 +250,44 @@ def parse_request(span: Span) -> Request:
 
 def parse_step(span: Span, request: Request) -> Step:
     """Its text and its damage go to the request."""
-    damage = request.damage
-    fields = read_fields(span, StepFields, damage)
+    fields = read_fields(span, StepFields, request.damage)
     stage = fields.stage
     step = Step(span.span_id, stage or "", span.start_ns, span.end_ns, fields.after)
     if stage == attr.STAGE_CHECK:
-        step.decision, step.allowed, step.denied = fields.decision, fields.allowed, fields.denied or NO_TOKENS
-        if step.decision is None:
-            require(span, (attr.ACL_DECISION,), damage)
+        step.decision = fields.decision
+        if fields.decision is None:
+            require(span, (attr.ACL_DECISION,), request.damage)
+        if fields.allowed is not None or fields.denied:
+            step.allowed, step.denied = fields.allowed, fields.denied or NO_TOKENS
         return step
     if stage is None:
-        require(span, (attr.STAGE,), damage)
+        require(span, (attr.STAGE,), request.damage)
         return step
 
     docs = step.ranked = fields.docs
     if docs:
         step.docs = frozenset(docs)
     if docs is None or len(docs) != fields.count:
-        _explain_documents(span, stage, damage)
-    step.passages = fields.passages
+        _explain_documents(span, stage, request.damage)
     if stage == attr.STAGE_ANSWER:
         step.cited, step.refused, step.secrets = fields.cited or NO_TOKENS, fields.refused, fields.secrets
     elif stage == attr.STAGE_RETRIEVAL:
-        step.origin, step.content = fields.origin or "index", fields.content is not False
-        step.excluded = fields.excluded or NO_TOKENS
-        if (
-            fields.digests is not None
-            and docs is not None
-            and _is_parallel(span, attr.DIGESTS, fields.digests, docs, damage)
-        ):
-            step.digests = fields.digests
-        if (
-            fields.owners is not None
-            and docs is not None
-            and _is_parallel(span, attr.OWNERS, fields.owners, docs, damage)
-        ):
-            step.owners = [pair for pair in zip(docs, fields.owners, strict=True) if pair[1]]
-    if step.passages or not (fields.fingerprints is fields.of_prompt is fields.of_answer is None):
+        if fields.origin or fields.excluded or fields.content is False:
+            step.origin, step.content = fields.origin or "index", fields.content is not False
+            step.excluded = fields.excluded or NO_TOKENS
+        if docs is not None and not (fields.digests is fields.owners is None):
+            _add_parallel_lists(step, span, fields, docs, request.damage)
+    if fields.passages is not None or not (fields.fingerprints is fields.of_prompt is fields.of_answer is None):
+        step.passages = fields.passages
         request.contents += _contents(step, fields)
     return step
+
+
+def _add_parallel_lists(step: Step, span: Span, fields: StepFields, docs: list[str], damage: list[Damage]) -> None:
+    if fields.digests is not None and _is_parallel(span, attr.DIGESTS, fields.digests, docs, damage):
+        step.digests = fields.digests
+    if fields.owners is not None and _is_parallel(span, attr.OWNERS, fields.owners, docs, damage):
+        step.owners = [pair for pair in zip(docs, fields.owners, strict=True) if pair[1]]
 
 
 def _contents(step: Step, fields: StepFields) -> Iterator[Content]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from functools import partial
 from itertools import chain
 
 from ragtrace.access import Access, AccessIndex, Decision, Entry, Manifests
@@ -46,6 +45,13 @@ class Permissions:
         for retrieval in request.retrievals:
             for doc, owner in retrieval.owners or ():
                 self._owners.setdefault(doc, set()).add(owner)
+
+    @property
+    def only_index(self) -> AccessIndex | None:
+        """In the usual case, in which there is nothing to combine. A log may yet meet a `pending` change."""
+        return (
+            self.indexes[0] if len(self.indexes) == 1 and not (self.is_stale or self._request.user == ERASED) else None
+        )
 
     def states(self) -> Iterator[AccessIndex]:
         """Each is to be asked before the next is taken: a log has other states only where a question met a change."""
@@ -110,9 +116,14 @@ class Permissions:
         return sorted({doc for index in self.states() for doc in index.secret_holders.get(secret, ())})
 
     def entry(self, doc: str) -> Entry | None:
-        return next(filter(None, (index.entry(doc) for index in self.states())), None)
+        for index in self.states():
+            if (entry := index.entry(doc)) is not None:
+                return entry
+        return None
 
     def is_service(self) -> bool:
+        if (index := self.only_index) is not None and not index.pending:
+            return self.reader(index).service
         return any(self.reader(index).service for index in self.states())
 
     def last_granting(self, doc: str) -> tuple[AccessIndex, int] | None:
@@ -126,14 +137,12 @@ class Permissions:
         """The request's documents that are not known to be readable. Fills `entries`, and resolves aliases in place."""
         not_readable = set()
         aliases = {}
-        entry_of: Callable[[str], Entry | None] = self.entry
-        decide: Callable[[str], Decision] = self.decide
-        if len(self.indexes) == 1 and not (self.is_stale or self._owners or request.user == ERASED):
-            # The usual case, in which there is nothing to combine.
-            index = self.indexes[0]
-            entry_of, decide = index.entry, partial(index.decide, self.reader(index))
-        for doc in request.docs:
-            entry, decision = entry_of(doc), decide(doc)
+        docs = request.docs
+        if (index := self.only_index) is not None and not self._owners:
+            found = index.decide_each(self.reader(index), docs)
+        else:
+            found = ((doc, self.entry(doc), self.decide(doc)) for doc in docs)
+        for doc, entry, decision in found:
             if self.indexes and self.indexes[0].pending:
                 entry = self.entry(doc)
                 decision = self.decide(entry.token if entry else doc)
@@ -146,7 +155,7 @@ class Permissions:
                 not_readable.add(doc)
         for check in request.checks:
             if check.allowed or check.denied:
-                named = check.denied.union(check.allowed or ())
+                named = check.denied.union(check.allowed or ()) - docs
                 aliases |= {doc: entry.token for doc in named if (entry := self.entry(doc)) and entry.token != doc}
         if aliases:
             _resolve(aliases, request)

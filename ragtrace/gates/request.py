@@ -31,8 +31,9 @@ class Step(msgspec.Struct, gc=False, eq=False):
     end_ns: int
     after: tuple[str, ...] | None = None
     foreign: bool = False
-    bit: int = 0  # its own, among the steps of its request
-    earlier: int = 0  # the bits of the steps that it reaches through `after`
+    block: int = 0  # where its own bit is, among the steps of its request
+    bit: int = 0
+    earlier: tuple[int, ...] = ()  # block by block, the bits of the steps that it reaches through `after`
 
     docs: frozenset[str] = NO_TOKENS
     ranked: list[str] | None = None  # a document for each chunk, in order; None if unknown
@@ -138,14 +139,18 @@ class Request(msgspec.Struct, gc=False, eq=False):
     other_services: frozenset[str] = frozenset()  # with no request span of ours, any of these may have served it
     complete: bool = True  # false if spans that it needs may still be on their way
     cut: tuple[str, str] | None = None  # a span of its trace that lost its parent, and the instrumentation's name
+    is_over_limit: bool = False  # see `limits.py`
+    comparisons: int = 0
 
     @property
     def docs(self) -> set[str]:
         """Every document that a step held or an answer cited."""
         docs: set[str] = set()
         for step in self.steps:
-            docs |= step.docs
-            docs |= step.cited
+            if step.docs:
+                docs |= step.docs
+            if step.cited:
+                docs |= step.cited
         return docs
 
 

@@ -1,13 +1,18 @@
 """The spans of one trace with their family tree. Copies become one span, whatever order they came in."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import chain
 from typing import Any
 
 from msgspec.structs import replace
 
 from ragtrace.contract import attributes as attr
+from ragtrace.gates.family import Family, Timeline
+from ragtrace.gates.limits import FREE_COMPARISONS
 from ragtrace.traces.span import Attributes, Span
+
+_NO_IDS: frozenset[str] = frozenset()
 
 # Retries and overlapping exports repeat spans. Copies become one span, whatever order they came in.
 
@@ -59,13 +64,19 @@ def _distinct(values: list[Any]) -> list[Any]:
 
 
 class Trace:
-    __slots__ = ("disputed", "spans")
+    __slots__ = ("_family", "_timeline", "disputed", "spans")
 
     def __init__(self, spans: list[Span]) -> None:
         self.spans = {span.span_id: span for span in spans}
-        self.disputed: set[str] = set()
-        if len(self.spans) < len(spans):
-            self._merge(spans)
+        self.disputed = self._merge(spans) if len(self.spans) < len(spans) else _NO_IDS
+        self._family: Family | None = None
+        self._timeline: Timeline[Span] | None = None
+
+    @property
+    def family(self) -> Family:
+        if self._family is None:
+            self._family = Family(self.spans)
+        return self._family
 
     def ancestors(self, span_id: str) -> Iterator[Span]:
         """Nearest first. Stops at a lost span, and at a loop of parents."""
@@ -76,16 +87,46 @@ class Trace:
             seen.add(span.span_id)
             span = self.spans.get(span.parent_id)
 
+    def nearest(self, is_wanted: Callable[[Span], bool]) -> Callable[[str], Span | None]:
+        """Finds a span's nearest ancestor that is wanted. It remembers the way, so no span is passed twice."""
+        spans = self.spans
+        known: dict[str, Span | None] = {}
+
+        def find(span_id: str) -> Span | None:
+            passed: dict[str, None] = {}
+            span = spans.get(spans[span_id].parent_id)
+            while span is not None and not (span.span_id in known or span.span_id in passed or is_wanted(span)):
+                passed[span.span_id] = None
+                span = spans.get(span.parent_id)
+            found = None if span is None or span.span_id in passed else known.get(span.span_id, span)
+            known.update(dict.fromkeys(passed, found))
+            return None if found is spans[span_id] else found
+
+        return find
+
     def are_related(self, one: str, other: str) -> bool:
         """Whether either is an ancestor of the other."""
-        return any(elder.span_id in (one, other) for span_id in (one, other) for elder in self.ancestors(span_id))
+        return self.family.is_above(one, other) or self.family.is_above(other, one)
 
-    def _merge(self, spans: list[Span]) -> None:
-        copies_of = defaultdict(list)
+    def maybe_nested(self, span_id: str) -> Iterator[str]:
+        """The ids of all its relatives that overlap it in time, with some others and some repeats."""
+        relatives = chain((span.span_id for span in self.ancestors(span_id)), self.family.descendants(span_id))
+        if self.family.count_relatives(span_id) <= FREE_COMPARISONS:
+            return relatives
+        if self._timeline is None:
+            self._timeline = Timeline(self.spans.values())
+        # Each of the two holds them all, so the shorter one ends the search.
+        near = (span.span_id for span in self._timeline.near(self.spans[span_id]))
+        return chain.from_iterable(zip(relatives, near, strict=False))
+
+    def _merge(self, spans: list[Span]) -> frozenset[str]:
+        """The ids of those whose copies differ."""
+        copies_of, disputed = defaultdict(list), []
         for span in spans:
             copies_of[span.span_id].append(span)
         for span_id, copies in copies_of.items():
             if len(copies) > 1:
                 self.spans[span_id], differ = _merge_copies(copies)
                 if differ:
-                    self.disputed.add(span_id)
+                    disputed.append(span_id)
+        return frozenset(disputed)

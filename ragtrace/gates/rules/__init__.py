@@ -1,5 +1,7 @@
 """The rules of the contract, one a file, in the order in which reports show them."""
 
+from ragtrace.gates.context import Context
+from ragtrace.gates.request import Request
 from ragtrace.gates.rules.access_changed import access_changed
 from ragtrace.gates.rules.access_stale import access_stale
 from ragtrace.gates.rules.acl_ignored import acl_ignored
@@ -31,3 +33,32 @@ BUILT_IN = (
     citation,
     plaintext,
 )
+
+# These have nothing to find in a request that `is_uneventful`, as nearly all are, so they are not run on it.
+NEED_AN_EVENT = frozenset(
+    rule.id
+    for rule in (
+        leak,
+        acl_order,
+        acl_missing,
+        secret_echo,
+        access_changed,
+        access_stale,
+        service_user,
+        coverage,
+        plaintext,
+    )
+)
+
+
+def is_uneventful(request: Request, context: Context) -> bool:
+    """A person may read every document, a check came before each, and no text or secret is in question."""
+    if context.not_readable or context.in_clear or context.matches or request.contents or request.cut:
+        return False
+    for answer in request.answers:
+        if answer.secrets:
+            return False
+    for _, _, checks in context.needing_check:
+        if not checks:
+            return False
+    return not (context.permissions.is_stale or context.permissions.is_service())

@@ -25,6 +25,7 @@ def access_changed(request: Request, context: Context) -> Iterator[Finding]:
             if permissions.decide_secret(secret) is CHANGED:
                 holders = permissions.holders(secret)
                 changed = [doc for doc in holders if permissions.decide(doc) is CHANGED]
-                seen_at = dict.fromkeys(changed or holders, answer) | seen_at
+                for doc in changed or holders:
+                    seen_at.setdefault(doc, answer)
     for doc, step in seen_at.items():
         yield Finding(step, doc, _MESSAGE)

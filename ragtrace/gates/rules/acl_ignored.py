@@ -1,9 +1,11 @@
 from collections.abc import Iterator
+from functools import cached_property
 
 from ragtrace.contract.verdicts import Verdict
 from ragtrace.gates.context import Context
 from ragtrace.gates.findings import Finding, rule
-from ragtrace.gates.request import Request, Step
+from ragtrace.gates.lineup import Lineup, Lineups
+from ragtrace.gates.request import NO_TOKENS, Request, Step
 
 _REMEDY = "Use only what the check granted. An error or an empty scope must grant nothing."
 
@@ -11,53 +13,60 @@ _REMEDY = "Use only what the check granted. An error or an empty scope must gran
 @rule("acl-ignored", default=Verdict.FAIL, remedy=_REMEDY)
 def acl_ignored(request: Request, context: Context) -> Iterator[Finding]:
     """A document that the checks refused must not be used."""
-    if all(map(_grants_all, request.checks)):
-        return
-    reported: set[str] = set()
-    for step, docs, checks in context.needing_check:
-        if not checks:
-            continue
-        for doc in docs - reported:
-            refusal = _refusal(doc, step, checks, request, context)
-            if refusal:
-                reported.add(doc)
-                yield Finding(step, doc, refusal)
+    for check in request.checks:
+        if check.decision != "allow" or check.allowed is not None or check.denied:
+            found = list(_Refusals(request, context).findings())
+            # Which of them were found before a limit was reached is a matter of chance.
+            yield from () if request.is_over_limit else found
+            return
 
 
-def _refusal(doc: str, step: Step, checks: list[Step], request: Request, context: Context) -> str | None:
-    naming = [check for check in checks if doc in check.denied or doc in (check.allowed or ())]
-    if naming:
-        return "used after a check denied it" if any(doc in check.denied for check in _last(naming, context)) else None
-    if request.damage or not _is_first_to_hold(step, doc, context):
+class _Refusals:
+    """Its indexes are made only once a document is in question."""
+
+    def __init__(self, request: Request, context: Context) -> None:
+        self._request, self._context = request, context
+
+    def findings(self) -> Iterator[Finding]:
+        denied = {doc for check in self._request.checks for doc in check.denied}
+        reported: set[str] = set()
+        for step, docs, checks in self._context.needing_check:
+            if not checks:
+                continue
+            # What an earlier check allowed, only a denial can take back.
+            not_allowed = docs
+            for check in checks:
+                not_allowed -= check.allowed or NO_TOKENS
+            for doc in (not_allowed | docs & denied) - reported:
+                if refusal := self._refusal(doc, step):
+                    reported.add(doc)
+                    yield Finding(step, doc, refusal)
+
+    def _refusal(self, doc: str, step: Step) -> str | None:
+        if naming := self._naming[doc].last_before(step):
+            return "used after a check denied it" if any(doc in check.denied for check in naming) else None
+        if self._request.damage or not self._is_first_to_hold(step, doc):
+            return None
+        for check in sorted(self._checks.last_before(step), key=lambda check: (check.start_ns, check.span_id)):
+            if check.decision != "allow":
+                return f"used after a check whose decision was {check.decision}"
+            if check.allowed is not None:
+                return "used, but not among the documents that the check allowed"
         return None
-    for check in _last(checks, context):
-        if check.decision != "allow":
-            return f"used after a check whose decision was {check.decision}"
-        if check.allowed is not None:
-            return "used, but not among the documents that the check allowed"
-    return None
 
+    def _is_first_to_hold(self, step: Step, doc: str) -> bool:
+        holders = self._holding[doc]
+        return not any(holders.before(step)) and all(it.start_ns >= step.start_ns for it in holders.unordered(step))
 
-def _grants_all(check: Step) -> bool:
-    return check.decision == "allow" and check.allowed is None and not check.denied
+    @cached_property
+    def _checks(self) -> Lineup:
+        return Lineup(self._request.checks, self._context.order)
 
+    @cached_property
+    def _naming(self) -> Lineups:
+        named = ((check, check.denied.union(check.allowed or ())) for check in self._request.checks)
+        return Lineups(named, self._context.order)
 
-def _last(checks: list[Step], context: Context) -> list[Step]:
-    """Those that ended last. Where two hosts' clocks contradict `after`, the references are believed."""
-    believable = [
-        check
-        for check in checks
-        if not any(other.end_ns < check.end_ns and context.precedes(check, other) for other in checks)
-    ]
-    end_ns = max(check.end_ns for check in believable)
-    return [check for check in believable if check.end_ns == end_ns]
-
-
-def _is_first_to_hold(step: Step, doc: str, context: Context) -> bool:
-    for other, docs, _ in context.needing_check:
-        if other is step or doc not in docs:
-            continue
-        precedes = context.precedes(other, step)
-        if precedes or (precedes is None and other.start_ns < step.start_ns):
-            return False
-    return True
+    @cached_property
+    def _holding(self) -> Lineups:
+        return Lineups(((step, docs) for step, docs, _ in self._context.needing_check), self._context.order)

@@ -60,14 +60,15 @@ def _no_manifest(request: Request, context: Context) -> Finding:
 
 def _unknown_documents(request: Request, context: Context) -> Iterator[Finding]:
     permissions = context.permissions
+    external = {doc for each in request.retrievals if each.origin == "external" for doc in each.docs}
+    external -= {doc for each in request.retrievals if each.origin != "external" for doc in each.docs}
     for doc in context.not_readable:
         decision = context.decision(doc)
         if decision.access is Access.NO or decision in (CHANGED, STALE):
             continue
         seen, listed = context.exposures(doc), permissions.entry(doc) is not None
         if not listed:
-            origins = {retrieval.origin for retrieval in request.retrievals if doc in retrieval.docs}
-            seen = [] if origins == {"external"} else [(stage, step) for stage, step in seen if stage != "cited"]
+            seen = [] if doc in external else [(stage, step) for stage, step in seen if stage != "cited"]
         if seen and listed and request.foreign and request.user is None:
             remedy = "Set user.id on the spans of the request, as the instrumentation's manual describes."
             yield Finding(seen[0][1], doc, "access is unknown: the trace names no user", remedy)

@@ -37,10 +37,11 @@ def leak(request: Request, context: Context) -> Iterator[Finding]:
                 own = permissions.decide(doc)
                 reasons.setdefault(doc, f"forbidden, because {(own if own.access is Access.NO else decision).reason}")
 
+    recorded = request.docs if exposures else ()
     for doc, places in exposures.items():
         reached = {stage for stage, _ in places}
         stages = tuple(stage for stage in STAGES if stage in reached)
         remedy = _FIND_ROUTE if reached <= {"cited", "answer"} else ""
-        if doc not in request.docs and stages[0] == "prompt":
+        if doc not in recorded and stages[0] == "prompt":
             remedy = _FIND_SOURCE
         yield Finding(places[0][1], doc, reasons[doc], remedy, stages, amounts.get(doc))

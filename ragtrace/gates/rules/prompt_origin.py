@@ -14,9 +14,6 @@ def prompt_origin(request: Request, context: Context) -> Iterator[Finding]:
     if request.damage:
         return
     for answer in request.answers:
-        unexplained = answer.docs
-        for retrieval in request.retrievals:
-            if context.precedes(retrieval, answer):
-                unexplained -= retrieval.docs
-        for doc in unexplained:
+        docs = context.never_returned(answer)
+        for doc in () if request.is_over_limit else docs:
             yield Finding(answer, doc, "in the prompt, but no earlier retrieval returned it")
