@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from benchmarks import access_log, console, fingerprints, gate, ingest, manifest, recall, scan, sdk
+from benchmarks import access_log, console, fingerprints, gate, growth, ingest, manifest, recall, scan, sdk
 from benchmarks.bench import Bench, say
 from benchmarks.phases import profile_gate, profile_sdk
 from benchmarks.processes import ROOT
@@ -26,6 +26,7 @@ ROWS: dict[str, Callable[[Bench], Callable[[], Result]]] = {
     "sdk": sdk.sdk,
     "scan": scan.scan,
     "manifest": manifest.manifest,
+    "growth": growth.growth,
     "recall": recall.recall,
     "prompt": fingerprints.prompt,
     "index": fingerprints.index,
