@@ -232,15 +232,24 @@ def nested_groups(n: int) -> Input:
 
 
 def log_changes(n: int) -> Input:
-    """All of one document and one user, half of them after the request."""
-
-    def at(second: int) -> str:
-        return datetime.fromtimestamp(START_NS // 10**9 + second, UTC).isoformat()
-
+    """All of two documents and one user, half of them after the request."""
     state = manifest(2)
     entries = [("user", state["users"][0]), *(("document", each) for each in state["documents"])]
-    changes = [{"at": at(each - n // 2), kind: entry} for each in range(n) for kind, entry in entries]
-    return Input(_requests([0] * 20), [{"access_log": 1}, *changes, {"complete_until": at(n)}])
+    changes = [{"at": _at(each - n // 2), kind: entry} for each in range(n) for kind, entry in entries]
+    return Input(_requests([0] * 20), [{"access_log": 1}, *changes, {"complete_until": _at(n)}])
+
+
+def changes_in_one_poll(n: int) -> Input:
+    """Each of a document that the request uses, at an unknown time around it."""
+    state = manifest(n)
+    first = [{"at": _at(-9), "user": state["users"][0]}, *({"at": _at(-9), "document": it} for it in state["documents"])]
+    polled = [{"at": _at(9), "after": _at(-5), "document": it | {"trusted": True}} for it in state["documents"]]
+    spans = Trace().begin().turn(tokens(*range(n))).end()
+    return Input(spans, [{"access_log": 1}, *first, *polled, {"complete_until": _at(9)}])
+
+
+def _at(second: int) -> str:
+    return datetime.fromtimestamp(START_NS // 10**9 + second, UTC).isoformat()
 
 
 # What grows, its smaller size, and the input of a given size.
@@ -267,6 +276,7 @@ DIMENSIONS: dict[str, tuple[int, Callable[[int], Input]]] = {
     "users in a group with 300 parents": (1000, partial(users, parents=300)),
     "levels of nested groups": (3000, nested_groups),
     "changes in an access log": (500, log_changes),
+    "documents of a request that changed in one poll": (200, changes_in_one_poll),
 }
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, 
 from copy import copy
 from datetime import datetime
 from functools import cached_property, lru_cache
-from itertools import accumulate, product
+from itertools import accumulate, islice, product
 from math import prod
 from operator import attrgetter
 from typing import Any, Generic, NamedTuple, TypeVar, cast
@@ -55,13 +55,14 @@ class Assumed(NamedTuple):
 _NOTHING, EVERY_CHANGE = Assumed(ALWAYS), Assumed(NEVER)
 
 
-def _assumptions(pending: Collection[Pending]) -> list[Assumed]:
+def _assumptions(pending: Collection[Pending], times: set[int]) -> list[Assumed]:
     """Each change has its own unknown time. Where the combinations are too many, they happened in the log's order."""
     by_entry: dict[str, list[Pending | None]] = {}
-    for change in sorted(pending):
+    # Each change makes at least one more combination, so a few are enough to show that there are too many.
+    for change in sorted(islice(pending, _MOST_COMBINATIONS)):
         by_entry.setdefault(change[1], [None]).append(change)
     if prod(map(len, by_entry.values())) > _MOST_COMBINATIONS:
-        return [Assumed(at_ns) for at_ns in sorted({at_ns for at_ns, _ in pending})]
+        return [Assumed(at_ns) for at_ns in sorted(times)]
     return [Assumed(ALWAYS, frozenset(filter(None, chosen))) for chosen in product(*by_entry.values())]
 
 
@@ -186,6 +187,7 @@ class IndexAt(AccessIndex):
         self.history, self.at_ns, self.assumed = history, min(at_ns, NEVER - 1), assumed
         self.since_ns, self.until_ns = ALWAYS, NEVER
         self.pending = set()
+        self._pending_times: set[int] = set()
         self.is_stale = at_ns > history.known_until_ns
         self._alternatives: dict[Assumed, IndexAt] = {}
         self._describe(history.head)
@@ -200,12 +202,13 @@ class IndexAt(AccessIndex):
     def alternatives(self) -> Iterator[AccessIndex]:
         """Each is asked before the next is made, and may meet more changes."""
         done = {_NOTHING}
-        while untried := [each for each in _assumptions(self.pending) if each not in done]:
+        while untried := [each for each in _assumptions(self.pending, self._pending_times) if each not in done]:
             for assumed in untried:
                 done.add(assumed)
                 index = self._alternatives.get(assumed) or IndexAt(self.history, self.at_ns, assumed)
                 yield self._alternatives.setdefault(assumed, index)
-                self.pending |= index.pending
+                self._meet(index.pending)
+                index.pending.clear()  # or each question would hand over all that the earlier ones met
 
     @property
     def written(self) -> Manifest:
@@ -277,7 +280,7 @@ class IndexAt(AccessIndex):
                 self._narrow(ALWAYS, version.after_ns)
                 continue
             self._narrow(version.after_ns, version.at_ns)
-            self.pending.add((version.at_ns, key))
+            self._meet([(version.at_ns, key)])
             found = version if self.assumed.includes(version.at_ns, key) else found
         return found.record if found else None
 
@@ -299,8 +302,12 @@ class IndexAt(AccessIndex):
         if until < self.until_ns:
             self.until_ns = until
         if pending:
-            self.pending |= pending
+            self._meet(pending)
         return cast(T, found)
+
+    def _meet(self, changes: Collection[Pending]) -> None:
+        self.pending.update(changes)
+        self._pending_times.update(at_ns for at_ns, _ in changes)
 
     def _narrow(self, since_ns: int, until_ns: int) -> None:
         self.since_ns, self.until_ns = max(self.since_ns, since_ns), min(self.until_ns, until_ns)
