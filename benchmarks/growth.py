@@ -242,7 +242,10 @@ def log_changes(n: int) -> Input:
 def changes_in_one_poll(n: int) -> Input:
     """Each of a document that the request uses, at an unknown time around it."""
     state = manifest(n)
-    first = [{"at": _at(-9), "user": state["users"][0]}, *({"at": _at(-9), "document": it} for it in state["documents"])]
+    first = [
+        {"at": _at(-9), "user": state["users"][0]},
+        *({"at": _at(-9), "document": it} for it in state["documents"]),
+    ]
     polled = [{"at": _at(9), "after": _at(-5), "document": it | {"trusted": True}} for it in state["documents"]]
     spans = Trace().begin().turn(tokens(*range(n))).end()
     return Input(spans, [{"access_log": 1}, *first, *polled, {"complete_until": _at(9)}])

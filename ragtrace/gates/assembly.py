@@ -59,14 +59,19 @@ def assemble(trace: Trace, foreign: ForeignSteps) -> list[Request]:
 
 
 def _by_request(step_spans: list[Span], trace: Trace) -> dict[str, list[Span]]:
-    nearest_request = trace.nearest(lambda span: span.attributes.get(attr.STAGE) == attr.STAGE_REQUEST)
+    nearest_request = None
     spans_of = defaultdict(list)
     for span in step_spans:
         request_id = span.attributes.get(attr.REQUEST)
         if type(request_id) is not str:
+            nearest_request = nearest_request or trace.nearest(_is_request)
             request_id = elder.span_id if (elder := nearest_request(span.span_id)) else _NO_REQUEST
         spans_of[request_id].append(span)
     return spans_of
+
+
+def _is_request(span: Span) -> bool:
+    return span.attributes.get(attr.STAGE) == attr.STAGE_REQUEST
 
 
 def _read_steps(request: Request, spans: list[Span], other_spans: list[Span]) -> None:

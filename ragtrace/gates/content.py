@@ -81,7 +81,7 @@ class ContentMatcher:
         self.touched: set[str] = set()  # the documents on which the result rests
         self._decide = cache(self._decision)
         self._owners = cache(self._owners_of)
-        self._lacks_fingerprints = cache(self._some_readable_lacks_fingerprints)
+        self._lacking: dict[bool, bool] = {}
 
     def matches(self, contents: list[Content]) -> list[Match]:
         request = self._request
@@ -212,13 +212,15 @@ class ContentMatcher:
         doubts = [unknown[each] or (_ONCE_READABLE if each.once_readable else None) for each in holders]
         if doubts.count(None) < needed:
             match.doubt = min(filter(None, doubts), default=_SLIGHT)
-        elif not whole and self._lacks_fingerprints(is_shown):
+        elif not whole and self._some_readable_lacks_fingerprints(is_shown):
             match.doubt = _UNFINGERPRINTED
         return match
 
     def _some_readable_lacks_fingerprints(self, is_shown: bool) -> bool:
-        lacking = (doc for state in self._permissions.states() for doc in state.without_fingerprints(self.indexes))
-        return any(self._decide(doc, is_shown).access is not Access.NO for doc in lacking)
+        if is_shown not in self._lacking:
+            docs = (doc for state in self._permissions.states() for doc in state.without_fingerprints(self.indexes))
+            self._lacking[is_shown] = any(self._decide(doc, is_shown).access is not Access.NO for doc in docs)
+        return self._lacking[is_shown]
 
     def _owners_of(self, text: str) -> tuple[set[str], set[str]]:
         """The documents that have the text at the request's time, and those that had it before."""

@@ -134,7 +134,7 @@ class Gate:
         if not by_precedent:
             return self._judge_whole(batch, arriving, waiting)
         passed, settled, others, cases = [], [], [], []
-        for spans, case in zip(batch, map(self._precedents.case_of, batch), strict=True):
+        for spans, case in zip(batch, self._precedents.cases_of(batch), strict=True):
             if case is not None and (precedent := case.precedent) is not None:
                 passed.append(Outcome(case.outline.request, _PASS, [], precedent.observed, precedent.not_run))
                 settled += spans

@@ -30,7 +30,9 @@ def follow_references(request: Request) -> None:
     begun: dict[str, Step] = {}
     all_point_back = True
     for step in request.steps:
-        if step.after:
+        if step.after and len(step.after) == 1 and step.after[0] in begun:  # as nearly always
+            step.earlier = _up_to(begun[step.after[0]])
+        elif step.after:
             references = [begun[it] for it in step.after if it in begun]
             all_point_back = all_point_back and len(references) == len(step.after)
             step.earlier = _reach(references, request)

@@ -6,7 +6,7 @@ manifest says of it and of the user. The rules judge each document by itself, so
 they found nothing in another of the same case. Only such clean passes are remembered.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 import msgspec
 
@@ -52,21 +52,18 @@ class Precedents:
         self._known: dict[Hashable, Precedent] = {}
         self._misses_in_a_row = 0
 
-    def case_of(self, spans: list[Span]) -> Case | None:
-        """None if the trace can neither follow a precedent nor set one."""
-        self._misses_in_a_row += 1
-        if not self._applies or (self._misses_in_a_row > _PATIENCE and self._misses_in_a_row % _NOW_AND_AGAIN):
-            return None
-        try:
-            found = outline(spans)
-            key = found and self._key(found)
-        except MISFITS:
-            return None
-        if found is None or key is None:
-            return None
-        if (precedent := self._known.get(key)) is not None:
+    def cases_of(self, batch: Sequence[list[Span]]) -> list[Case | None]:
+        """None for a trace that can neither follow a precedent nor set one."""
+        if not self._applies:
+            return [None] * len(batch)
+        # Phase by phase, which the processor runs faster.
+        outlines = list(map(self._outline, batch))
+        states = [self._state(found.request) if found else None for found in outlines]
+        pairs = zip(outlines, states, strict=True)
+        cases = [self._case(found, *state) if found and state else None for found, state in pairs]
+        if any(case and case.precedent for case in cases):
             self._misses_in_a_row = 0
-        return Case(key, found, precedent)
+        return cases
 
     def remember(self, case: Case, request: Request, precedent: Precedent) -> None:
         """`request` is the whole one, which has passed with no finding and with no secret in clear."""
@@ -81,19 +78,32 @@ class Precedents:
                 self._known.clear()
             self._known[case.key] = precedent
 
-    def _key(self, found: Outline) -> Hashable | None:
-        request = found.request
+    def _outline(self, spans: list[Span]) -> Outline | None:
+        self._misses_in_a_row += 1
+        if self._misses_in_a_row > _PATIENCE and self._misses_in_a_row % _NOW_AND_AGAIN:
+            return None
+        try:
+            return outline(spans)
+        except MISFITS:
+            return None
+
+    def _state(self, request: Request) -> tuple[AccessIndex, Reader] | None:
+        """None unless one state of the permissions decides."""
         permissions = Permissions(request, self._manifests, self._confining.get(request.service, self._confines))
-        if (index := permissions.only_index) is None:
+        index = permissions.only_index
+        return None if index is None else (index, permissions.reader(index))
+
+    def _case(self, found: Outline, index: AccessIndex, reader: Reader) -> Case | None:
+        try:
+            documents = _kinds_of_documents(found, index, reader)
+            chunks = _kinds_of_chunks(found, index) if found.layout.with_digests else None
+        except MISFITS:
             return None
-        reader = permissions.reader(index)
-        if (kinds := _kinds_of_documents(found, index, reader)) is None:
-            return None
-        chunks = _kinds_of_chunks(found, index) if found.layout.with_digests else None
         # In an access log, a question may have met a change of which it is unknown whether it had happened.
-        return (
-            None if index.pending else (found.layout, found.shape, index.corpus_version, reader.service, kinds, chunks)
-        )
+        if documents is None or index.pending:
+            return None
+        key = (found.layout, found.shape, index.corpus_version, reader.service, documents, chunks)
+        return Case(key, found, self._known.get(key))
 
 
 def _kinds_of_documents(found: Outline, index: AccessIndex, reader: Reader) -> frozenset[Hashable] | None:
