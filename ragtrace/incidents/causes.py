@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from operator import itemgetter
 
 from ragtrace.access import Access
 from ragtrace.access.decision import OTHER_TENANT, OUTSIDE_TENANT
@@ -73,23 +74,27 @@ def leaked_documents(judgement: Judgement) -> list[str]:
         for finding in judgement.findings
         if finding.rule == "leak" and finding.verdict is Verdict.FAIL and finding.doc
     }
-    return sorted(reached, key=lambda doc: (_route(judgement, doc), -reached[doc], rank.get(doc, len(rank)), doc))
+    routes, unrecorded = _routes(judgement), len(_ROUTES)
+    return sorted(reached, key=lambda doc: (routes.get(doc, unrecorded), -reached[doc], rank.get(doc, len(rank)), doc))
 
 
 def route_of(judgement: Judgement, doc: str) -> str | None:
     """The origin of the retrieval that brought a document; None if there was none."""
-    place = _route(judgement, doc)
-    return _ROUTES[place] if place < len(_ROUTES) else None
+    place = _routes(judgement).get(doc)
+    return None if place is None else _ROUTES[place]
 
 
-def _route(judgement: Judgement, doc: str) -> int:
+def _routes(judgement: Judgement) -> dict[str, int]:
+    """For each document that was retrieved, by its id, its text or a secret: its first route's place in _ROUTES."""
     request, context = judgement.request, judgement.context
     matches = (*context.matches, *context.unguarded_matches)
-    texts = [each for match in matches if match.doc == doc and not match.doubt for each in match.seen]
-    texts += [each for each in request.contents if any(doc in context.permissions.holders(it) for it in each.secrets)]
-    origins = {step.origin for step in request.retrievals if doc in step.docs}
-    origins.update(each.origin for each in texts if each.stage == "retrieved")
-    return min((_ROUTES.index(it if it in _ROUTES else "index") for it in origins), default=len(_ROUTES))
+    texts = [(match.doc, each) for match in matches if not match.doubt for each in match.seen]
+    holders = context.permissions.holders
+    texts += [(doc, each) for each in request.contents for secret in each.secrets for doc in holders(secret)]
+    origins = {(doc, step.origin) for step in request.retrievals for doc in step.docs}
+    origins.update((doc, each.origin) for doc, each in texts if doc and each.stage == "retrieved")
+    places = ((doc, _ROUTES.index(origin if origin in _ROUTES else "index")) for doc, origin in origins)
+    return dict(sorted(places, key=itemgetter(1), reverse=True))
 
 
 def _kind_of_leak(judgement: Judgement, leaked: list[str]) -> str:
