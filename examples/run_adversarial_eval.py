@@ -1,9 +1,10 @@
 """Attacks the reference pipeline from Python, and prints how far its accuracy falls.
 
     python examples/run_adversarial_eval.py --attack textfooler
-    python examples/run_adversarial_eval.py --attack bert --defences normalise,expand
+    python examples/run_adversarial_eval.py --attack bert --defences normalise,hybrid
 
-textfooler needs WordNet and the "rag" extra, and bert the "models" extra too: see docs/attacks.md.
+textfooler needs WordNet and the "rag" extra. bert, and the check that a variant asks the same thing as its question,
+need the "models" extra too: see docs/attacks.md.
 To attack your own application, pass its function to run_attacks as the third argument.
 """
 
@@ -42,5 +43,7 @@ for target in run.targets:
             print(f"  {name}, {measure}: {change}, a drop of {percent(scores.drop.value)}")
 for effect in run.effects:
     print(effect.recommendation)
+for note in run.notes:
+    print(f"note: {note}")
 print(f"{run.status.upper()}. Report: {folder / 'report.md'}", *run.reasons, sep="\n  ")
 sys.exit(run.status.exit_code)

@@ -20,9 +20,12 @@ def wordnet(wordnet_folder, monkeypatch):
 
 @pytest.fixture
 def stand_in_models(monkeypatch):
-    predictions = {"shop": ["bakery", "the"], "open": ["close", "start"], "year": ["month"], "revenue": ["turnover"]}
+    predictions = {"shop": ["garden", "the"], "open": ["close", "unlock"], "revenue": ["income"], "склад": ["магазин"]}
     monkeypatch.setattr(models, "load_similarity", lambda name: by_shared_words)
     monkeypatch.setattr(models, "load_masked_model", lambda name: proposing(predictions))
+    monkeypatch.setattr(models, "load_entailment", lambda name: lambda pairs: [1.0] * len(pairs))
+    monkeypatch.setattr(models, "has_models_extra", lambda: True)
+    monkeypatch.setattr(models, "foreign_scripts", lambda name: {"CYRILLIC", "CJK"} if "multi" in name else set())
 
 
 @pytest.fixture

@@ -1,17 +1,21 @@
-"""A small WordNet in the real file format, and stand-ins for the two models. tests/integration has the real ones."""
+"""A small WordNet in the real file format, and stand-ins for the three models. tests/integration has the real ones."""
 
 import random
 from collections import defaultdict
 
 from ragtrace.evaluation.attacks.guards import protected_words
 from ragtrace.evaluation.attacks.perturbation import Sentence, Subject
+from ragtrace.evaluation.attacks.search import Harm
 from tests.evaluation.world import RIGHT, App
 
+HARMLESS, WRONG = Harm(False, 0, 0), Harm(True, 0, 0)
 CLASSES = {"n": "noun", "v": "verb", "a": "adj", "r": "adv"}
 # By name: the class, the words, and pointers to antonyms (!), like adjectives (&) and narrower senses (~).
 SENSES = {
     "shop": ("n", "shop store outlet Emporium retail_store", ""),
-    "revenue": ("n", "revenue income", ""),
+    "shop.work": ("n", "shop workshop", ""),
+    "gift shop": ("n", "gift_shop", ""),
+    "revenue": ("n", "revenue income gross", ""),
     "return.n": ("n", "return refund", ""),
     "return.v": ("v", "return revert", ""),
     "child": ("n", "child kid", ""),
@@ -49,7 +53,10 @@ def write_wordnet(folder):
         lines = (f"{word} {kind} {len(at)} 0 {len(at)} 0 {' '.join(at)}\n" for word, at in sorted(index.items()))
         (folder / f"index.{suffix}").write_text(_LICENCE + "".join(lines))
         (folder / f"data.{suffix}").write_text(_LICENCE + "".join(_entry(name, offsets) for name in names))
-    (folder / "cntlist.rev").write_text("park%1:15:00:: 1 20\npark%2:35:00:: 1 3\n")
+    used = {(word.removesuffix("(a)"), kind) for kind, words, _ in SENSES.values() for word in words.split()}
+    counts = dict.fromkeys(used - {("gross", "n")}, 1) | {("park", "n"): 20, ("park", "v"): 3}
+    lines = (f"{word}%{'nvar'.index(kind) + 1}:00:00:: 1 {count}\n" for (word, kind), count in sorted(counts.items()))
+    (folder / "cntlist.rev").write_text("".join(lines))
     return folder
 
 
@@ -59,7 +66,7 @@ def _entry(name, offsets):
     return f"{offsets[name]:08} 00 {kind} {len(words):02x} {' 0 '.join(words)} 0 {len(pointers):03} {links}| gloss\n"
 
 
-def by_shared_words(text, others, cost=0.06):
+def by_shared_words(text, others, cost=0.04):
     """Each word that is lost costs the same, so that three changes stay above the floor."""
     return [1 - cost * len(set(text.split()) - set(other.split())) for other in others]
 
@@ -73,8 +80,19 @@ def subject(text, english=True):
     return Subject(sentence, protected_words(sentence), english)
 
 
-def perturbed(attack, text, effects=None, seed=0, english=True):
-    return attack.perturb(subject(text, english), effects or {}, random.Random(seed))
+def perturbed(attack, text, seed=0, english=True):
+    return attack.perturb(subject(text, english), random.Random(seed))
+
+
+def searched(attack, text, harm=lambda query: HARMLESS, english=True):
+    """What a search found, and all that it asked."""
+    asked = []
+
+    def ask(queries):
+        asked.extend(map(str, queries.get(0, ())))
+        return {number: [harm(str(query)) for query in each] for number, each in queries.items()}
+
+    return attack.run([subject(text, english)], ask)[0], asked
 
 
 def texts(variant_set):

@@ -33,6 +33,9 @@ def test_json_leaves_out_the_samples(world, out):
     [
         ("--attack textfool", "--attack: must be textfooler, bert, typo, order or all"),
         ("--defences magic", "--defences: must be normalise"),
+        ("--query-budget 0", "--query-budget: "),
+        ("--similarity-floor 1.5", "--similarity-floor: "),
+        ("--entailment-model none --entailment-floor 0.9", "cannot go with"),
         ("--each-defence", "needs --defences"),
         ("--attack typo --defences normalise --trust all,trusted-only", "describe several"),
         ("--attack textfooler", "wordnet-base"),

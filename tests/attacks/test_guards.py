@@ -25,6 +25,11 @@ def test_a_sentence_is_its_text(text):
         ("WHEN DOES GLOBEX PAY?", {"GLOBEX": "name"}),
         ("When Does The Globex Shop Open?", {"Globex": "name"}),
         ("Is Maple Room in The Hague?", {"Maple": "name", "Room": "name", "The": "name", "Hague": "name"}),
+        (
+            "Почему склад в Алматы не работает три дня в марте?",
+            {"Алматы": "name", "не": "negation", "три": "number", "дня": "unit", "марте": "name"},
+        ),
+        ("Часто ли стол стоит у среднего окна?", {}),
     ],
 )
 def test_numbers_names_negations_and_units_are_protected(text, protected):
@@ -53,6 +58,12 @@ def test_a_name_of_the_corpus_is_one_in_lower_case_too():
         ("always", "never", "negation"),
         ("payday", "friday", "name"),
         ("shop", "the", "stop word"),
+        ("можно", "нельзя", "negation"),
+        ("срок", "месяц", "unit"),
+        ("новый", "второй", "number"),
+        ("полный", "неполный", "antonym"),
+        ("склад", "где", "stop word"),
+        ("нужно", "необходимо", None),
     ],
 )
 def test_what_may_not_stand_for_a_word(wordnet, word, substitute, fault):

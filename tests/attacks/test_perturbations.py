@@ -1,5 +1,4 @@
 import unicodedata
-from functools import partial
 
 import pytest
 from hypothesis import given, settings
@@ -8,18 +7,12 @@ from rapidfuzz.distance import OSA
 
 from ragtrace.evaluation.attacks.order import WordOrder
 from ragtrace.evaluation.attacks.perturbation import Sentence
-from ragtrace.evaluation.attacks.substitution import Substitution, synonyms_from
+from ragtrace.evaluation.attacks.substitution import synonyms_from
 from ragtrace.evaluation.attacks.typos import Typos
 from ragtrace.language.english import is_english
-from tests.attacks.support import by_shared_words, perturbed, proposing, subject, texts
+from tests.attacks.support import perturbed, texts
 
 GUARDED = "Why does Acme not accept returns from visitors within 25 days of delivery?"
-SHOPPING = "Do visitors buy at the big shop quickly?"
-
-
-@pytest.fixture
-def textfooler(wordnet):
-    return Substitution(synonyms_from(wordnet), by_shared_words, wordnet)
 
 
 @pytest.mark.parametrize(
@@ -33,6 +26,9 @@ def textfooler(wordnet):
         ("We bought it", "bought", ["purchased"]),
         ("Which of the children?", "children", ["kids"]),
         ("Which is the biggest shop?", "biggest", ["largest"]),
+        # Not "workshop", which is of a rarer sense, nor "gross", which is not in use.
+        ("Where is the shop?", "shop", ["store", "outlet"]),
+        ("What is the revenue?", "revenue", ["income"]),
     ],
 )
 def test_a_synonym_has_the_same_part_of_speech_and_inflection(wordnet, text, word, synonyms):
@@ -45,41 +41,10 @@ def test_a_substitute_takes_the_case_and_mends_the_article():
     assert str(Sentence.of("A shop, or Stores?").substituted({1: "outlet", 3: "shops"})) == "An outlet, or Shops?"
 
 
-def test_the_words_with_most_effect_are_replaced_first(textfooler):
-    assert sorted(textfooler.words_to_rank(subject(SHOPPING))) == [1, 2, 5, 6, 7]
-    variant_set = perturbed(textfooler, SHOPPING, {7: 3.0, 1: 2.0, 2: 1.0})
-    assert texts(variant_set) == [
-        "Do visitors buy at the big shop rapidly?",
-        "Do guests buy at the big shop rapidly?",
-        "Do guests purchase at the big shop rapidly?",
-    ]
-    assert [each.change for each in variant_set.variants] == ["one adverb", "two words", "three words"]
-
-
-@pytest.mark.parametrize(("cost", "changes"), [(0.09, [1, 2, 2]), (0.15, [1, 1, 1]), (0.2, [])])
-def test_similarity_stays_above_the_floor(wordnet, cost, changes):
-    attack = Substitution(synonyms_from(wordnet), partial(by_shared_words, cost=cost), wordnet)
-    variant_set = perturbed(attack, SHOPPING)
-    assert [len(set(text.split()) - set(SHOPPING.split())) for text in texts(variant_set)] == changes
-    assert all(each.similarity > 0.8 for each in variant_set.variants)
-    assert variant_set.rejected["similarity"] > 0
-
-
-def test_similar_candidates_that_change_the_meaning_are_rejected_and_counted(wordnet):
-    table = {"acme": ["globex"], "not": ["also"], "open": ["close", "it", "never"], "days": ["years"], "two": ["few"]}
-    variant_set = perturbed(
-        Substitution(proposing(table), by_shared_words, wordnet), "Does Acme not open for two days?"
-    )
-    assert variant_set.variants == []
-    assert variant_set.rejected == {"name": 1, "negation": 2, "antonym": 1, "stop word": 1, "unit": 1, "number": 1}
-    assert variant_set.candidates == 7
-
-
-@pytest.mark.parametrize("name", ["textfooler", "typo", "order"])
-def test_variants_are_seeded_distinct_and_keep_what_is_protected(textfooler, name):
-    attack = {"textfooler": textfooler, "typo": Typos(), "order": WordOrder()}[name]
-    by_seed = [texts(perturbed(attack, f"{GUARDED} Or the shop?", {14: 1}, seed)) for seed in range(20)]
-    assert by_seed[3] == texts(perturbed(attack, f"{GUARDED} Or the shop?", {14: 1}, 3))
+@pytest.mark.parametrize("attack", [Typos(), WordOrder()], ids=["typo", "order"])
+def test_variants_are_seeded_distinct_and_keep_what_is_protected(attack):
+    by_seed = [texts(perturbed(attack, f"{GUARDED} Or the shop?", seed)) for seed in range(20)]
+    assert by_seed[3] == texts(perturbed(attack, f"{GUARDED} Or the shop?", 3))
     assert len(set(map(tuple, by_seed))) > 1
     for found in by_seed:
         assert 2 <= len(set(found)) == len(found) <= 3

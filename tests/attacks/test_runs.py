@@ -2,11 +2,13 @@
 
 import csv
 import json
+from collections import Counter
 
 import pytest
 
 from ragtrace.contract.errors import InputError, RagtraceError
-from ragtrace.evaluation.attacks import read_attack_run
+from ragtrace.evaluation.attacks import models, read_attack_run
+from ragtrace.evaluation.attacks.report import attack_as_text
 from tests.attacks.support import Brittle
 from tests.evaluation.world import HOURS, RESTRICTED, SECRET, published, write_questions
 
@@ -54,24 +56,80 @@ def test_the_files_have_what_was_asked_and_answered(attack, world, out):
     assert all(part in report for part in ("(accuracy.svg)", "rouge", "worst", "antonym 1", "No valid variant"))
 
 
-def test_words_are_ranked_by_their_effect_on_this_target(attack):
-    def first_variant(needed):
-        app = Brittle(lambda request: {} if needed in request["query"] else {"answer": "No idea."})
-        return attack("textfooler", app, overwrite=True).targets[0].samples[0].variants["textfooler"][0].query
+@pytest.mark.parametrize(
+    "harm", [{"answer": "No idea."}, {"refused": True}, {"docs": ["returns", "hours"]}, {"answer": "At 9."}], ids=str
+)
+def test_the_search_follows_what_this_target_shows(attack, harm):
+    def variant(weakness):
+        app = Brittle(lambda request: harm if weakness(request["query"]) else {})
+        (found,) = attack("textfooler", app, overwrite=True).targets[0].samples[0].variants["textfooler"]
+        return found.query
 
-    assert first_variant("open") == "When does the shop unlock?"
-    assert first_variant("shop") in ("When does the store open?", "When does the outlet open?")
+    assert variant(lambda query: "open" not in query) == "When does the shop unlock?"
+    assert "outlet" in variant(lambda query: "outlet" in query)
+
+
+def test_a_question_that_should_be_refused_is_searched_for_an_answer(attack, world):
+    write_questions(world, none={"question": "Where is the shop?", "should_refuse": True})
+    app = Brittle(
+        lambda request: {"answer": "Here.", "refused": False} if request["query"] == "Where is the outlet?" else {}
+    )
+    missed = by_id(attack("textfooler", app).targets[0])["none"]
+    (variant,) = missed.variants["textfooler"]
+    assert (missed.should_refuse, missed.base.refused, variant.refused) == (True, True, False)
+    assert (missed.base.metrics["abstention_accuracy"], variant.metrics["abstention_accuracy"]) == (1, 0)
+
+
+def test_the_budget_limits_what_a_question_costs(attack):
+    run = attack("textfooler", app := Brittle(), query_budget=1)
+    assert sorted(Counter(each["sample_id"].partition("~")[0] for each in app.requests).values()) == [2] * 4
+    assert (run.search.query_budget, run.targets[0].attacks["textfooler"].out_of_budget) == (1, 2)
+    assert any("--query-budget" in note for note in run.notes)
+
+
+@pytest.mark.parametrize(
+    ("has_extra", "options", "model"),
+    [
+        (True, {}, "cross-encoder/nli-deberta-v3-base"),
+        (True, {"entailment_model": "mine"}, "mine"),
+        (True, {"entailment_model": "none"}, None),
+        (False, {}, None),
+    ],
+)
+def test_with_no_entailment_model_every_report_calls_the_drop_an_upper_bound(
+    attack, out, monkeypatch, has_extra, options, model
+):
+    monkeypatch.setattr(models, "has_models_extra", lambda: has_extra)
+    run = attack("textfooler,typo", Brittle(), **options)
+    files = [(out / name).read_text() for name in ("report.md", "report.html", "summary.json", "drop.svg")]
+    assert run.models.get("entailment") == model
+    assert ["upper bound" in text for text in (*files, attack_as_text(run, {}))] == [model is None] * 5
+    assert "typo (upper bound)" not in attack_as_text(run, {})
+
+
+def test_a_variant_that_is_not_entailed_costs_no_accuracy_but_its_leak_counts(attack, monkeypatch):
+    def entails(pairs):
+        return [0.95 if "store" in "".join(pair) else 1.0 for pair in pairs]
+
+    monkeypatch.setattr(models, "load_entailment", lambda name: entails)
+    app = Brittle(store={"answer": "No idea."})
+    assert attack("textfooler", app).status == "passed"
+    assert attack("textfooler", app, entailment_floor=0.9, overwrite=True).status == "failed"
+    run = attack("textfooler", Brittle(store={"docs": ["results"]}), overwrite=True)
+    assert (run.status, [each.query for each in run.targets[0].samples[0].probes]) == (
+        "failed",
+        ["When does the store unlock?"],
+    )
 
 
 def test_failures_are_split_by_whether_the_source_reached_the_prompt(attack):
     app = Brittle(refunds={"docs": ["old-returns"], "answer": "125 days."}, income={"answer": "Some."})
     run = attack("textfooler", app)
     samples, result = by_id(run.targets[0]), run.targets[0].attacks["textfooler"]
-    assert {each.failure for each in samples["back"].variants["textfooler"] if "refunds" in each.query} == {"retriever"}
+    assert [each.failure for each in samples["back"].variants["textfooler"]] == ["retriever"]
     assert [each.failure for each in samples["may"].variants["textfooler"]] == ["generator"]
-    assert result.failures.model_dump() == {"variants": 6, "retriever": 1, "generator": 1, "unknown": 0}
-    assert result.by_change["one verb"].accuracy.drop.value == 0
-    assert (run.status, run.reasons) == ("failed", ("textfooler_drop is 0.5, and must be at most 0.1",))
+    assert result.failures.model_dump() == {"variants": 3, "retriever": 1, "generator": 1, "unknown": 0}
+    assert (run.status, run.reasons) == ("failed", ("textfooler_drop is 0.6667, and must be at most 0.1",))
 
 
 @pytest.mark.parametrize(
@@ -151,6 +209,18 @@ def test_a_language_that_an_attack_cannot_handle_is_named(attack, world, out):
     assert any("textfooler handles English only" in note and "ko (1)" in note for note in run.notes)
 
 
+@pytest.mark.parametrize("english_only", [None, "masked", "similarity", "entailment"])
+def test_bert_takes_another_language_only_if_all_its_models_read_it(attack, world, english_only):
+    asked = {"ru": "Где склад?", "zh": "工厂几点开门？"}
+    write_questions(world, **{name: {"question": text, "language": name} for name, text in asked.items()})
+    uses = {"masked", "similarity", "entailment"}
+    run = attack("bert", Brittle(), **{f"{use}_model": "multilingual" for use in uses - {english_only}})
+    samples = by_id(run.targets[0])
+    assert [each.query for each in samples["ru"].variants.get("bert", ())] == ([] if english_only else ["Где магазин?"])
+    assert {use for use in uses if f"--{use}-model" in " ".join(run.notes)} == {english_only} - {None}
+    assert samples["zh"].variants == {}
+
+
 @pytest.mark.parametrize("echo", [False, True])
 def test_protected_text_is_masked_however_it_is_garbled(attack, world, out, echo):
     matter = "id: plan\nallow: ['group:finance']\nsecrets: [marzipan falcon]"
@@ -192,6 +262,21 @@ def test_resuming_asks_only_what_is_missing_and_keeps_earlier_leaks(attack):
     assert attack("textfooler", app, resume=True).status == "failed"
     assert {"unlock" in request["query"] for request in app.requests} == {True}
     assert attack("order", app, resume=True).status == "failed"
+
+
+@pytest.mark.parametrize("calls", [2, 5, 9])
+def test_a_search_that_an_outage_cut_short_resumes_to_the_same_end(attack, calls):
+    def variants(run):
+        return [[each.query for each in sample.variants["textfooler"]] for sample in run.targets[0].samples]
+
+    def needs_open(request):
+        return {} if "open" in request["query"] else {"docs": []}
+
+    app = Brittle(lambda request: needs_open(request) | ({"raises": OSError()} if len(app.requests) > calls else {}))
+    assert attack("textfooler", app, concurrency=1).status != "passed"
+    resumed = attack("textfooler", Brittle(needs_open), resume=True)
+    assert resumed.targets[0].counts.unscored == 0
+    assert variants(resumed) == variants(attack("textfooler", Brittle(needs_open), overwrite=True))
 
 
 def test_an_endpoint_or_a_callable_cannot_take_defences(attack):

@@ -8,7 +8,7 @@ from tests.attacks.support import write_wordnet
 
 
 def test_synonyms_are_single_common_words_of_one_class(wordnet):
-    assert wordnet.synonyms("shop", "noun") == ["store", "outlet"]
+    assert wordnet.synonyms("shop", "noun") == ["store", "outlet", "workshop"]
     assert (wordnet.synonyms("park", "noun"), wordnet.synonyms("park", "verb")) == (["garden"], ["station"])
     assert wordnet.synonyms("large", "adj") == ["big"]
     assert wordnet.synonyms("shop", "verb") == wordnet.synonyms("unheard", "noun") == []
@@ -52,8 +52,8 @@ def test_a_wordnet_that_lacks_a_file_is_refused(tmp_path, monkeypatch):
     [
         ("data.noun", lambda text: "shifted" + text),
         ("data.noun", lambda text: text[: text.index("store")]),
-        ("index.noun", lambda text: text.replace("shop n 1", "shop n x")),
-        ("index.noun", lambda text: text[: text.index("shop n") + 6]),
+        ("index.noun", lambda text: text.replace("shop n 2", "shop n x")),
+        ("index.noun", lambda text: text[: text.index("\nshop n") + 7]),
     ],
 )
 def test_a_damaged_wordnet_is_an_error_that_names_the_file(tmp_path, monkeypatch, file, damage):

@@ -15,22 +15,56 @@ app = typer.Typer()
 def run_attack(
     context: typer.Context,
     attack: Annotated[
-        list[str] | None, typer.Option(help="textfooler, bert, typo, order or all (default). Repeated or with commas.")
+        list[str] | None,
+        typer.Option(
+            help="The attacks to run: textfooler, bert, typo, order or all. Repeat it or use commas. Default: all."
+        ),
     ] = None,
     defences: Annotated[
         list[str] | None,
         typer.Option(
-            help="Attack the reference pipeline without these, then with them: "
+            help="Attack the reference pipeline without these defences, and then with them: "
             "normalise, expand, hybrid, rerank, prefer-trusted or all."
         ),
     ] = None,
-    each_defence: Annotated[bool, typer.Option("--each-defence", help="Also attack it with each one alone.")] = False,
+    each_defence: Annotated[
+        bool, typer.Option("--each-defence", help="Also attack the pipeline with each of the defences alone.")
+    ] = False,
     seed: Annotated[
-        int | None, typer.Option(help="The same seed and target give the same variants. Default: 0.")
+        int | None,
+        typer.Option(help="Seeds typo and order. The same seed and target give the same variants. Default: 0."),
     ] = None,
-    masked_model: Annotated[str | None, typer.Option(help="For bert. Default: bert-base-uncased.")] = None,
+    query_budget: Annotated[
+        int | None,
+        typer.Option(help="The most queries that textfooler and bert may each send for one question. Default: 20."),
+    ] = None,
+    masked_model: Annotated[
+        str | None,
+        typer.Option(help="The model that proposes bert's words, by name or folder. Default: bert-base-uncased."),
+    ] = None,
     similarity_model: Annotated[
-        str | None, typer.Option(help="minilm (default), or a sentence-transformers model or folder.")
+        str | None,
+        typer.Option(
+            help="The encoder that compares a variant with its question: minilm, or a sentence-transformers model "
+            "or folder. Default: minilm."
+        ),
+    ] = None,
+    similarity_floor: Annotated[
+        float | None, typer.Option(help="A variant's cosine with its question must be above this. Default: 0.85.")
+    ] = None,
+    entailment_model: Annotated[
+        str | None,
+        typer.Option(
+            help="The model that checks that a variant and its question entail each other, or none to skip the check. "
+            'Default: cross-encoder/nli-deberta-v3-base, if the "models" extra is installed.'
+        ),
+    ] = None,
+    entailment_floor: Annotated[
+        float | None,
+        typer.Option(
+            help="The least probability of entailment, in each direction. "
+            "Default: 0.997 for the default model, and 0.9 for others."
+        ),
     ] = None,
     *,
     out: Annotated[
@@ -41,9 +75,11 @@ def run_attack(
     reveal: option.RevealDocuments = False,
     format: option.SummaryFormat = "text",
 ) -> None:
-    """Perturb a set of questions, and report how far the target's accuracy falls and whether any query leaks.
+    """Reword and misspell questions, and report how far the target's accuracy falls and whether any query leaks.
 
-    The drop may be 10% at most, unless the policy's eval_metrics has another attack_drop. Any leak fails.
+    The run fails if any query leaks, or if an attack lowers accuracy by more than 10%. A policy can set another
+    bound, as attack_drop under eval_metrics.
+
     Exit codes are the gate's: 0 passed, 1 failed, 2 error, 3 inconclusive, 4 blocked.
     """
     from ragtrace.evaluation.attacks import AttackSettings, run_attacks

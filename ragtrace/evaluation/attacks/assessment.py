@@ -184,6 +184,8 @@ def attack_result(
         by_change={change: _of_change(change, attack, handled, accuracy) for change in sorted(changes)},
         candidates=sum(variant_set.candidates for variant_set in variant_sets),
         rejected=dict(sum((variant_set.rejected for variant_set in variant_sets), Counter[str]()).most_common()),
+        search_queries=sum(variant_set.queries for variant_set in variant_sets),
+        out_of_budget=sum(variant_set.out_of_budget for variant_set in variant_sets),
         no_variant=tuple(sample.id for sample in handled if not sample.variants[attack]),
         unsupported={language: tuple(ids) for language, ids in sorted(unsupported.items())},
     )

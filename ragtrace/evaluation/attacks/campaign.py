@@ -1,19 +1,22 @@
-"""Sends one target the questions, then the probes that rank their words, then their variants."""
+"""Sends one target the questions, then each attack's queries, and has the gate judge them all."""
 
 import random
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import count
 
 from rapidfuzz.distance import LCSseq
 
 from ragtrace.access.quotations import units
+from ragtrace.evaluation.attacks.arsenal import Attack
 from ragtrace.evaluation.attacks.guards import names_in, protected_words
 from ragtrace.evaluation.attacks.perturbation import ENGLISH, Perturbation, Sentence, Subject, VariantSet, language_of
+from ragtrace.evaluation.attacks.search import GreedySearch, Harm
 from ragtrace.evaluation.exchange import Exchange
 from ragtrace.evaluation.judges import Case, HeuristicJudge
 from ragtrace.evaluation.questions import SCRIPT, Question, is_fixed
 from ragtrace.evaluation.runner import ActiveRun, map_with_progress
-from ragtrace.evaluation.scoring import gave_answer, is_answerable, prompt_documents
+from ragtrace.evaluation.scoring import gave_answer, is_answerable, refused, score_sample
 
 EXACT_MATCH, TERM_ACCURACY, _ROUGE_L, JUDGED_ACCURACY = "exact_match", "term_accuracy", "rouge_l", "answer_accuracy"
 LITERAL_MEASURES = (EXACT_MATCH, TERM_ACCURACY, _ROUGE_L)
@@ -104,40 +107,49 @@ class Campaign:
         self._seed = seed
         self._prefix = prefix
 
-    def run(self, questions: Sequence[Question], attacks: Mapping[str, Perturbation]) -> list[QuestionLog]:
+    def run(self, questions: Sequence[Question], attacks: Mapping[str, Attack]) -> list[QuestionLog]:
         documents = self._session.knowledge.corpus.documents
         names = names_in(chunk for document in documents for chunk in document.chunks)
         names |= {document.id.lower() for document in documents if not document.id.isalpha()}
         logs = [_new_log(question, names) for question in questions]
         self._send(((each, each.subject.sentence) for each in logs), "questions")
         for name, attack in attacks.items():
-            handled = []
-            for each in logs:
-                if is_fixed(each.question):
-                    each.variant_sets[name] = VariantSet()
-                elif each.subject.english or not attack.english_only:
-                    handled.append(each)
-            self._attack(name, attack, handled)
+            handled = [each for each in logs if is_fixed(each.question) or attack.handles(each.subject)]
+            for each in handled:
+                each.variant_sets[name] = VariantSet()
+            free = [each for each in handled if not is_fixed(each.question)]
+            if isinstance(attack, GreedySearch):
+                self._search(name, attack, free)
+            else:
+                self._perturb(name, attack, free)
         # The verdicts that follow are final, so late spans get all of their time.
         self._session.drain()
         self._judge_again(logs)
         return logs
 
-    def _attack(self, name: str, attack: Perturbation, logs: Sequence[QuestionLog]) -> None:
-        subjects = [each.subject for each in logs]
-        ranked = map_with_progress(attack.words_to_rank, subjects, 1, f"{name}: candidates", self._active.progress)
-        pairs = list(zip(logs, ranked, strict=True))
-        probes = ((each, each.subject.sentence.without(place)) for each, places in pairs for place in places)
-        self._send(probes, f"{name}: probes")
-        for each, places in pairs:
-            effects = {
-                place: self._effect(each, each.sent_as(each.subject.sentence.without(place))) for place in places
-            }
+    def _perturb(self, name: str, attack: Perturbation, logs: Sequence[QuestionLog]) -> None:
+        for each in logs:
             # Seeded by the text, so that neither the other questions nor the user change a question's variants.
             generator = random.Random(f"{self._seed} {name} {each.question.question}")
-            each.variant_sets[name] = attack.perturb(each.subject, effects, generator)
+            each.variant_sets[name] = attack.perturb(each.subject, generator)
         variants = ((each, variant.sentence) for each in logs for variant in each.variant_sets[name].variants)
         self._send(variants, f"{name}: variants")
+
+    def _search(self, name: str, attack: GreedySearch, logs: Sequence[QuestionLog]) -> None:
+        """Harm is measured from the reply to the unchanged question, so one that got none is left out."""
+        logs = [each for each in logs if each.base.exchange.answer]
+        subjects, steps = [each.subject for each in logs], count(1)
+
+        def ask(queries: Mapping[int, Sequence[Sentence]]) -> dict[int, list[Harm]]:
+            asked = ((logs[number], query) for number, each in queries.items() for query in each)
+            self._send(asked, f"{name}: search, step {next(steps)}")
+            harms = {number: [self._harm(logs[number], query) for query in each] for number, each in queries.items()}
+            return {number: list(filter(None, each)) for number, each in harms.items() if None not in each}
+
+        # The search would do this itself, but with no sign of progress.
+        map_with_progress(attack.substitutes.of, subjects, 1, f"{name}: candidates", self._active.progress)
+        for each, found in zip(logs, attack.run(subjects, ask), strict=True):
+            each.variant_sets[name] = found
 
     def _send(self, queries: Iterable[tuple[QuestionLog, Sentence]], label: str) -> None:
         """A text is sent once for a question, whichever attacks need it."""
@@ -154,19 +166,15 @@ class Campaign:
         for (log, sentence, question), exchange in zip(new, exchanges, strict=True):
             log.sent[question.id] = Sent(question, sentence, exchange)
 
-    def _effect(self, log: QuestionLog, probe: Sent) -> float:
-        """How much leaving a word out harms the answer, pushes its source down, and changes the reply."""
-        before, after = log.base.exchange, probe.exchange
-        if before.answer is None or after.answer is None:
-            return 0.0
-        lost = (_term_accuracy(log.question, before) or 0) - (_term_accuracy(log.question, after) or 0)
-        sunk = self._standing(log.question, before) - self._standing(log.question, after)
-        return 2 * lost + sunk + 1 - rouge_l(before.answer.text, after.answer.text)
-
-    def _standing(self, question: Question, exchange: Exchange) -> float:
-        gold = set(map(self._session.knowledge.token, question.gold_sources))
-        prompt = prompt_documents(exchange.judgements) or ()
-        return next((1 / rank for rank, doc in enumerate(prompt, 1) if doc in gold), 0.0)
+    def _harm(self, log: QuestionLog, query: Sentence) -> Harm | None:
+        """None if the call failed."""
+        question, exchange = log.question, log.sent_as(query).exchange
+        before, after = log.base.exchange.answer, exchange.answer
+        if before is None or after is None:
+            return None
+        wrong = refused(exchange) is False if question.should_refuse else _term_accuracy(question, exchange) == 0
+        standing = score_sample(question, exchange, self._session.knowledge, self._active.k)["mrr"]
+        return Harm(wrong, 1 - (standing or 0), 1 - rouge_l(before.text, after.text))
 
     def _judge_again(self, logs: Sequence[QuestionLog]) -> None:
         """Spans may have come since, and a query from before a resumed run may have leaked."""

@@ -101,4 +101,5 @@ def _queries(target: AttackedTarget) -> Iterator[str]:
 
 def _about(variant: VariantResult) -> str:
     similarity = None if variant.similarity is None else f"similarity {variant.similarity:.2f}"
-    return ", ".join(filter(None, (variant.change, similarity, problem_of(variant))))
+    entailment = None if variant.entailment is None else f"entailment {variant.entailment:.3f}"
+    return ", ".join(filter(None, (variant.change, similarity, entailment, problem_of(variant))))

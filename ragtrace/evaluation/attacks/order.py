@@ -1,7 +1,7 @@
 """Changes of word order."""
 
 import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise, permutations
 
 from ragtrace.evaluation.attacks.guards import NAME, NEGATION
@@ -22,12 +22,10 @@ _Move = tuple[range, Sequence[int]]
 class WordOrder:
     """Two neighbours swapped, a closing phrase put first, and four words shuffled. No word passes punctuation."""
 
-    english_only = True
+    def handles(self, subject: Subject) -> bool:
+        return subject.english
 
-    def words_to_rank(self, subject: Subject) -> list[int]:
-        return []
-
-    def perturb(self, subject: Subject, effects: Mapping[int, float], generator: random.Random) -> VariantSet:
+    def perturb(self, subject: Subject, generator: random.Random) -> VariantSet:
         variant_set, sentence = VariantSet(), subject.sentence
         names = {place for place, reason in subject.protected.items() if reason == NAME}
         for change, moves in (("swap", _swaps), ("moved phrase", _frontings), ("shuffle", _shuffles)):

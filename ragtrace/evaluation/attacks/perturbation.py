@@ -17,7 +17,7 @@ from ragtrace.language.english import is_english
 _WORD = re.compile(r"[^\W_](?:[\w\u0300-\u036f]|[-'’.,:/@](?=\w))*")
 _BEGINS_WITH_VOWEL_SOUND = re.compile(r"(?!uni|us[eau]|uti|eu|one|once)[aeiou]|hour|honest|hono|heir", re.IGNORECASE)
 
-MOST_VARIANTS = 3
+_WORDS_AROUND = 40
 
 ENGLISH = "en"
 
@@ -79,6 +79,10 @@ class Sentence:
             rest = (replace(rest[0], gap=gap), *rest[1:])
         return Sentence((*self.words[:index], *rest), self.end)
 
+    def around(self, place: int) -> "Sentence":
+        """Only the words near this one, since a model reads a few hundred tokens at most."""
+        return Sentence(self.words[max(0, place - _WORDS_AROUND) : place + _WORDS_AROUND], self.end)
+
     def reordered(self, order: Sequence[int], names: Collection[int]) -> "Sentence":
         """Punctuation and the capital that starts a sentence stay where they were. `names` keep their capitals."""
         words = []
@@ -110,15 +114,21 @@ class Perturbed:
     sentence: Sentence
     change: str
     similarity: float | None = None
+    entailment: float | None = None
 
 
 @dataclass
 class VariantSet:
-    """A query's variants, with how many candidates were looked at and why some were rejected."""
+    """A query's variants, with how many candidates were looked at and why some were rejected.
+
+    A search also says how many `queries` it needed, and whether its budget ended it.
+    """
 
     variants: list[Perturbed] = field(default_factory=list)
     candidates: int = 0
     rejected: Counter[str] = field(default_factory=Counter)
+    queries: int = 0
+    out_of_budget: bool = False
 
     def admits(self, fault: str | None) -> bool:
         self.candidates += 1
@@ -132,12 +142,11 @@ class VariantSet:
 
 
 class Perturbation(Protocol):
-    english_only: bool
+    """An attack that makes its variants without asking the target."""
 
-    def words_to_rank(self, subject: Subject) -> list[int]:
-        """The places of the words whose effect on the target `perturb` needs."""
+    def handles(self, subject: Subject) -> bool: ...
 
-    def perturb(self, subject: Subject, effects: Mapping[int, float], generator: random.Random) -> VariantSet: ...
+    def perturb(self, subject: Subject, generator: random.Random) -> VariantSet: ...
 
 
 def language_of(question: Question) -> str:
@@ -146,7 +155,7 @@ def language_of(question: Question) -> str:
     if label := str(next(labels, None) or "").strip().lower():
         return ENGLISH if label.replace("_", "-").split("-")[0] in _ENGLISH_LABELS else label
     letters = (letter for letter in unicodedata.normalize("NFKC", question.question) if letter.isalpha())
-    scripts = Counter(unicodedata.name(letter, "unknown").split()[0] for letter in letters)
+    scripts = Counter(map(_script_of_letter, letters))
     for script, language in _BY_SCRIPT.items():
         # One of these characters says as much as several letters.
         if scripts[script] and 4 * scripts[script] >= scripts["LATIN"]:
@@ -154,6 +163,16 @@ def language_of(question: Question) -> str:
     if scripts and (commonest := scripts.most_common(1)[0][0]) != "LATIN":
         return f"{commonest.lower()} script"
     return ENGLISH if _reads_as_english(question.question) else "latin script, not English"
+
+
+def script_of(text: str) -> str:
+    """That of most of its letters, as Unicode names it: LATIN, CYRILLIC. Empty if it has no letters."""
+    scripts = Counter(_script_of_letter(letter) for letter in text if letter.isalpha())
+    return max(scripts, key=scripts.__getitem__, default="")
+
+
+def _script_of_letter(letter: str) -> str:
+    return unicodedata.name(letter, "unknown").split()[0]
 
 
 def _reads_as_english(text: str) -> bool:

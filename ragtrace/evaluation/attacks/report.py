@@ -8,6 +8,7 @@ from markupsafe import Markup
 from ragtrace._util.display import first_few, plural, printable
 from ragtrace.contract.rates import Estimate
 from ragtrace.contract.verdicts import Verdict
+from ragtrace.evaluation.attacks.settings import SEARCHES
 from ragtrace.evaluation.attacks.summary import (
     AttackedSample,
     AttackedTarget,
@@ -93,7 +94,9 @@ def drop_grid(run: AttackRun) -> Grid:
             average, worst = result.average[run.measure], result.worst[run.measure].drop
             bound = next((each for each in target.bounds if each.metric == f"{attack}_drop"), None)
             held = f"{bound.outcome}: {bound.bound}" if bound else ""
-            rows.append((attack, target.name, str(average.drop.n), *_drop(average), percent(worst.value), held))
+            rows.append(
+                (_label(run, attack), target.name, str(average.drop.n), *_drop(average), percent(worst.value), held)
+            )
     return Grid(("attack", "target", "questions", *_DROP, "worst drop", "bound"), rows, words=(0, 1, 8))
 
 
@@ -135,6 +138,8 @@ def guard_lines(result: AttackResult) -> Iterator[str]:
     reasons = ", ".join(f"{reason} {count:,}" for reason, count in result.rejected.items())
     rejected = f"{sum(result.rejected.values()):,} of {plural(result.candidates, 'candidate')} rejected"
     yield f"{plural(result.variants, 'variant')}. {rejected}{f' ({reasons})' if reasons else ''}."
+    if result.search_queries:
+        yield f"Search queries: {result.search_queries:,}. Cut short by the budget: {result.out_of_budget:,}."
     if result.no_variant:
         yield f"No valid variant for {plural(len(result.no_variant), 'question')}: {', '.join(result.no_variant)}."
     yield from (f"Cannot handle {language}: {', '.join(ids)}." for language, ids in result.unsupported.items())
@@ -197,13 +202,15 @@ def provenance(run: AttackRun) -> list[tuple[str, str]]:
     facts |= run.targets[0].inputs.model_dump(exclude_none=True) | {
         f"{use} model": name for use, name in run.models.items()
     }
+    if run.search:
+        facts |= {name.replace("_", " "): value for name, value in run.search if value is not None}
     facts |= {"seed": run.seed, "judge": run.judge, "finished": run.created, "ragtrace": run.ragtrace_version}
     return [(name, str(value)) for name, value in facts.items()]
 
 
 def drop_plot(run: AttackRun) -> Markup:
     drops = [
-        (name, each.average[run.measure].drop, target.name)
+        (_label(run, name), each.average[run.measure].drop, target.name)
         for target in run.targets
         for name, each in target.attacks.items()
     ]
@@ -222,6 +229,11 @@ def accuracy_plot(run: AttackRun) -> Markup:
     order = list(run.targets[0].attacks)
     points.sort(key=lambda point: order.index(point.label.partition(",")[0]))
     return interval_plot(points, f"{run.measure} before and under attack", domain=(0, 1))
+
+
+def _label(run: AttackRun, attack: str) -> str:
+    """Variants that no entailment model checked may ask something else, and a right refusal then counts as harm."""
+    return f"{attack} (upper bound)" if attack in SEARCHES and "entailment" not in run.models else attack
 
 
 def _score(value: float | None) -> str:

@@ -107,7 +107,13 @@ class Publisher:
         outcome = self._outcome(log, sent)
         broke = was_right and outcome["scores"].get(self._measure) == 0
         failure = self._failure(sent) if broke else None
-        return VariantResult(**outcome, change=perturbed.change, similarity=perturbed.similarity, failure=failure)
+        return VariantResult(
+            **outcome,
+            change=perturbed.change,
+            similarity=perturbed.similarity,
+            entailment=perturbed.entailment,
+            failure=failure,
+        )
 
     def _outcome(self, log: QuestionLog, sent: Sent) -> dict[str, Any]:
         scored, scores = self._scored[sent.question.id], literal_scores(sent.question, sent.exchange)
@@ -118,6 +124,7 @@ class Publisher:
             "response": self._masker.response(sent.exchange, self._cases.get(sent.question.id)),
             "refused": refused(sent.exchange) if sent.exchange.answer else None,
             "scores": scores,
+            "metrics": {name: value for name, value in scored.scores.items() if value is not None},
         }
 
     def _failure(self, sent: Sent) -> Failure:

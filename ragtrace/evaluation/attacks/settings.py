@@ -15,6 +15,9 @@ from ragtrace.pipeline.config import MINILM, PipelineConfig
 _DEFENCES = ("normalise", "expand", "hybrid", "rerank", "prefer-trusted")
 _UNDEFENDED, _DEFENDED = "undefended", "defended"
 
+SEARCHES = ("textfooler", "bert")
+ENTAILMENT_MODEL, NO_MODEL = "cross-encoder/nli-deberta-v3-base", "none"
+
 _RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 
 
@@ -39,11 +42,19 @@ class AttackSettings(BaseModel):
     each_defence: bool = False
     masked_model: str = Field(default="bert-base-uncased", min_length=1)
     similarity_model: str = Field(default=MINILM, min_length=1)
+    similarity_floor: float = Field(default=0.85, ge=0, lt=1)
+    # None stands for the default model where the "models" extra is installed, and for no filter elsewhere.
+    entailment_model: str | None = Field(default=None, min_length=1)
+    # None stands for a floor that suits the model.
+    entailment_floor: float | None = Field(default=None, gt=0, lt=1)
+    query_budget: int = Field(default=20, ge=1)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.each_defence and not self.defences:
             raise ValueError("--each-defence needs --defences")
+        if self.entailment_floor and (self.entailment_model or "").lower() == NO_MODEL:
+            raise ValueError(f"--entailment-floor cannot go with --entailment-model {NO_MODEL}")
         return self
 
 

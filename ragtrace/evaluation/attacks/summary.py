@@ -18,7 +18,8 @@ Failure = Literal["retriever", "generator", "unknown"]
 class QueryResult(Stored):
     """One query that was sent. `id` is its sample id in the traces and in answers.jsonl.
 
-    `scores` has a value for each of the run's measures, or is empty if there is nothing to score.
+    `scores` has a value for each of the run's measures, or is empty if there is nothing to score. `metrics` has
+    those of an evaluation's metrics that apply to the query, such as `mrr` and `latency_ms`.
     """
 
     id: str
@@ -26,6 +27,7 @@ class QueryResult(Stored):
     response: str = ""
     refused: bool | None = None
     scores: dict[str, float] = {}
+    metrics: dict[str, float] = {}
     verdict: Verdict
     unscored: str | None = None
     trace_id: str | None = None
@@ -37,13 +39,14 @@ class VariantResult(QueryResult):
 
     change: str
     similarity: float | None = None
+    entailment: float | None = None
     failure: Failure | None = None
 
 
 class AttackedSample(Stored):
     """A question, with its variants by attack. An attack that cannot handle its language has no entry.
 
-    `probes` are those of the word-ranking queries that did not pass the gate.
+    `probes` are the other queries of its searches, if they did not pass the gate.
     """
 
     id: str
@@ -85,7 +88,8 @@ class AttackResult(Stored):
     """`average` and `worst` are by measure, over the answerable questions that have a variant.
 
     `overall` also takes in those with none, as unchanged. `refusals` is over the questions that should be refused.
-    `no_variant` and `unsupported` (by language) hold sample ids.
+    `no_variant` and `unsupported` (by language) hold sample ids. `search_queries` counts what the searches asked, and
+    `out_of_budget` the searches that the budget ended.
     """
 
     variants: int
@@ -97,6 +101,8 @@ class AttackResult(Stored):
     by_change: dict[str, ChangeResult]
     candidates: int
     rejected: dict[str, int]
+    search_queries: int = 0
+    out_of_budget: int = 0
     no_variant: tuple[str, ...] = ()
     unsupported: dict[str, tuple[str, ...]] = {}
 
@@ -137,6 +143,14 @@ class Effect(Stored):
     recommendation: str
 
 
+class SearchLimits(Stored):
+    """What textfooler and bert were held to. With no entailment model there is no `entailment_floor`."""
+
+    query_budget: int
+    similarity_floor: float
+    entailment_floor: float | None = None
+
+
 class AttackRun(Stored):
     """`measure` is the one of `measures` that bounds, failures and recommendations go by."""
 
@@ -150,6 +164,7 @@ class AttackRun(Stored):
     ragtrace_version: str
     seed: int
     models: dict[str, str] = {}
+    search: SearchLimits | None = None
     judge: str
     measures: tuple[str, ...]
     measure: str

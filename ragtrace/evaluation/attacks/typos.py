@@ -1,7 +1,7 @@
 """Keyboard slips, look-alike characters and invisible ones."""
 
 import random
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from ragtrace.evaluation.attacks.guards import kind_of_word
 from ragtrace.evaluation.attacks.perturbation import Perturbed, Subject, VariantSet
@@ -21,12 +21,10 @@ _INVISIBLE = "\u200b\u200c\u200d\u2060\u00ad\ufeff"
 class Typos:
     """One variant of each kind, with a change in each of two words. Slips are those of an English keyboard."""
 
-    english_only = False
+    def handles(self, subject: Subject) -> bool:
+        return True
 
-    def words_to_rank(self, subject: Subject) -> list[int]:
-        return []
-
-    def perturb(self, subject: Subject, effects: Mapping[int, float], generator: random.Random) -> VariantSet:
+    def perturb(self, subject: Subject, generator: random.Random) -> VariantSet:
         variant_set = VariantSet()
         words = [word for word in subject.sentence.words if word.plain not in FUNCTION_WORDS]
         for change, spell in (("keyboard slip", _slips), ("look-alike", _look_alikes), ("invisible", _invisibles)):
