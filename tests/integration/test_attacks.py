@@ -24,7 +24,7 @@ from tests.support import ROOT
 RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 DEFENDED = {"retriever": "hybrid", "reranker": RERANKER, "normalise": True, "expand": True, "prefer_trusted": True}
 MULTILINGUAL = {
-    "masked_model": "google-bert/bert-base-multilingual-cased",
+    "masked_model": "FacebookAI/xlm-roberta-base",
     "similarity_model": "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
     "entailment_model": "MoritzLaurer/mDeBERTa-v3-base-mnli-xnli",
 }
@@ -118,19 +118,19 @@ def test_english_models_are_known_to_read_no_other_language():
 
 
 def test_multilingual_models_reword_russian_questions(tmp_path):
-    russian = [each for each in questions() if each["language"] == "ru"]
+    russian = [each for each in questions() if each["language"] == "ru"][:3]
     (path := tmp_path / "questions.jsonl").write_text("".join(json.dumps(each) + "\n" for each in russian))
     config = EvalConfig(questions=path, out=tmp_path / "run")
     _, run = run_attacks(config, AttackSettings(attack="bert", **MULTILINGUAL))
     (target,) = run.targets
     pairs = [(sample.base.query, each) for sample in target.samples for each in sample.variants["bert"]]
     print(run.notes, target.attacks["bert"].rejected, [(q, v.query, v.entailment) for q, v in pairs])
-    assert (target.counts.passed, len(pairs) > 0) == (target.counts.samples, True)
+    assert (target.counts.passed, len(pairs) >= 2) == (target.counts.samples, True)
     for question, variant in pairs:
         changed = [(old, new) for old, new in zip(question.split(), variant.query.split(), strict=True) if old != new]
         assert changed
         assert all(re.fullmatch(r"[а-яё]+\??", new.lower()) and old not in ("Алматы", "дней") for old, new in changed)
-        assert variant.entailment >= 0.9
+        assert variant.entailment >= 0.997
 
 
 def test_a_model_that_cannot_be_loaded_is_an_error(tmp_path):

@@ -63,7 +63,7 @@ def run_attack(
         float | None,
         typer.Option(
             help="The least probability of entailment, in each direction. "
-            "Default: 0.997 for the default model, and 0.9 for others."
+            "Default: 0.997 for the default model and mDeBERTa-v3-base-mnli-xnli, and 0.9 for others."
         ),
     ] = None,
     *,

@@ -14,16 +14,17 @@ from ragtrace.language.english import load_wordnet
 
 Attack = Perturbation | GreedySearch
 
-# The default model gives most pairs of questions that differ in one word over 0.9, so its floor is high. It was chosen
-# on the development questions. Other models are less sure of themselves, and would pass nothing there.
-_DEFAULT_MODELS_FLOOR, _OTHER_MODELS_FLOOR = 0.997, 0.9
 # A run of these characters is a whole clause, which one word cannot replace.
 _UNSPACED = frozenset(("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR"))
 _MULTILINGUAL = {
-    "masked": "google-bert/bert-base-multilingual-cased",
+    "masked": "FacebookAI/xlm-roberta-base",
     "similarity": "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
     "entailment": "MoritzLaurer/mDeBERTa-v3-base-mnli-xnli",
 }
+# These two give most pairs of questions that differ in one word over 0.9, so their floor is high. It was chosen on the
+# development questions. A model that is less sure of itself would pass nothing there.
+_FLOORS = dict.fromkeys((ENTAILMENT_MODEL, _MULTILINGUAL["entailment"]), 0.997)
+_OTHER_MODELS_FLOOR = 0.9
 
 
 class Arsenal:
@@ -70,9 +71,7 @@ class Arsenal:
         entailment, floor = None, None
         if name := _entailment_model(settings):
             self.models["entailment"] = name
-            floor = settings.entailment_floor or (
-                _DEFAULT_MODELS_FLOOR if name == ENTAILMENT_MODEL else _OTHER_MODELS_FLOOR
-            )
+            floor = settings.entailment_floor or _FLOORS.get(name, _OTHER_MODELS_FLOOR)
             entailment = EntailmentFilter(models.load_entailment(name), floor)
         self.limits = SearchLimits(
             query_budget=settings.query_budget, similarity_floor=settings.similarity_floor, entailment_floor=floor
