@@ -37,10 +37,11 @@ _CHINESE_FILLERS = re.compile(
 )
 # Korean attaches particles and polite endings to a word. The leftmost match is the longest.
 _KOREAN_ENDING = re.compile(
-    "(?<=.)(?:인가요|입니까|입니다|합니까|합니다|됩니까|됩니다|습니까|습니다|하나요|되나요|나요|예요|에요|해야|하는|하면"
-    "|에서는|에게는|으로는|에서|에게|으로|부터|까지|에는|이며|이다|한다|[은는을를])$"
+    "(?<=.)(?:[하되있없이인한된]?(?:나요|가요|어요|세요|십시오|습니다|습니까|려면|면서|지만|는데)"
+    "|[합됩입]니[다까]|[할될일]?까요|해[요야서]|[하되][는면기고여지게며]|[한된이]다|이[며란]|[예에]요"
+    "|(?:에서|에게|으로|부터|까지|보다|처럼|마다)[는도의만]?|에는|[은는을를])$"
     # These also end many nouns, so two syllables must remain.
-    "|(?<=..)[이가의에와과도로]$"
+    "|(?<=..)(?:[이가의와과도로만란한할된될]|에[도의만]?|[로와과][는의])$"
 )
 
 _SENTENCE_END = re.compile(r"[.!?…]+[\"'”’)\]]*\s+|[。！？]+[”’）」]*\s*")
@@ -61,9 +62,19 @@ def words(text: str) -> list[str]:
     ]
 
 
+def written_words(text: str) -> list[str]:
+    """The words of `words`, with their capitals and possessive endings."""
+    return _WORD.findall(unicodedata.normalize("NFKC", text).replace("’", "'"))
+
+
 def terms(text: str) -> list[str]:
     """What texts are matched by: stems without stop words, and pairs of characters for Chinese and Korean."""
     return [term for word in words(text) for term in _terms_of(word)]
+
+
+def search_terms(text: str) -> list[str]:
+    """`terms`, and the first syllable of each Korean word: many stems are one syllable, and no list has every ending."""
+    return [*terms(text), *(word[0] for word in words(text) if _IS_HANGUL(word) and _is_longer_stem(word))]
 
 
 def sentences(text: str) -> list[str]:
@@ -83,6 +94,10 @@ def _terms_of(word: str) -> tuple[str, ...]:
     # A Snowball stemmer keeps the word it works on in itself.
     with _STEMMER_LOCK:
         return (_STEMMERS["russian" if _IS_CYRILLIC(word) else "english"].stemWord(word),)
+
+
+def _is_longer_stem(word: str) -> bool:
+    return any(len(term) > 1 for term in _terms_of(word))
 
 
 def _pairs(run: str) -> tuple[str, ...]:

@@ -95,6 +95,18 @@ def metered() -> Iterator[Meter]:
         _meter.reset(token)
 
 
+def count_usage(usage: Usage) -> Usage:
+    """Adds a call to the meter, if one is running."""
+    if meter := _meter.get():
+        meter.usage += usage
+    return usage
+
+
+def cut_short(model: str, tokens: int, advice: str) -> ModelError:
+    """Half a sentence can say the opposite of the whole, so a cut reply is neither an answer nor a refusal."""
+    return ModelError(f"{model}: the reply was cut off at the limit of {tokens:,} tokens; {advice}")
+
+
 class Model:
     """Thread-safe. A missing extra or API key is an error here, not at the first call."""
 
@@ -161,13 +173,9 @@ class Model:
         counts = getattr(response, "usage", None)
         # LiteLLM fills in zeros when the server reports nothing, and no real prompt has zero tokens.
         if counts is None or not counts.prompt_tokens:
-            usage = Usage(None, None, None)
-        else:
-            sent, received = counts.prompt_tokens, counts.completion_tokens or 0
-            usage = Usage(sent, received, self._cost(sent, received))
-        if meter := _meter.get():
-            meter.usage += usage
-        return usage
+            return count_usage(Usage(None, None, None))
+        sent, received = counts.prompt_tokens, counts.completion_tokens or 0
+        return count_usage(Usage(sent, received, self._cost(sent, received)))
 
     def _cost(self, sent: int, received: int) -> float | None:
         input_price, output_price = self.config.input_cost_per_million, self.config.output_cost_per_million

@@ -14,6 +14,7 @@ FORMAT_VERSION = 1
 MINILM = "minilm"
 SENTENCE_TRANSFORMERS = "sentence-transformers:"
 LITELLM = "litellm:"
+TRANSFORMERS = "transformers:"
 EXTRACTIVE = "extractive"
 _SERVER_URL = re.compile(r"https?://(?:[\w.-]+|\[[\da-fA-F:]+\])(?::\d{1,5})?/?")
 
@@ -52,6 +53,7 @@ class PipelineConfig(BaseModel):
     normalise: bool = False
     expand: bool = False
     prefer_trusted: bool = False
+    match_specifics: bool = True
 
     @property
     def uses_embeddings(self) -> bool:
@@ -65,10 +67,22 @@ class PipelineConfig(BaseModel):
         if value.startswith(LITELLM):
             return ModelConfig(model=value.removeprefix(LITELLM))
         if field.field_name == "generator":
+            if value.startswith(TRANSFORMERS):
+                return ModelConfig(model=value)
             if value != EXTRACTIVE:
-                raise ValueError(f"must be {EXTRACTIVE} or {LITELLM}MODEL")
+                raise ValueError(f"must be {EXTRACTIVE}, {TRANSFORMERS}MODEL or {LITELLM}MODEL")
         elif value != MINILM and (not value.startswith(SENTENCE_TRANSFORMERS) or value == SENTENCE_TRANSFORMERS):
             raise ValueError(f"must be {MINILM}, {SENTENCE_TRANSFORMERS}MODEL or {LITELLM}MODEL")
+        return value
+
+    @field_validator("generator")
+    @classmethod
+    def _local_model(cls, value: str | ModelConfig) -> str | ModelConfig:
+        if isinstance(value, ModelConfig) and value.model.startswith(TRANSFORMERS):
+            if value.model == TRANSFORMERS:
+                raise ValueError(f"needs a model's name or folder after {TRANSFORMERS}")
+            if idle := value.model_dump(exclude_defaults=True).keys() - {"model", "max_tokens"}:
+                raise ValueError(f"a model that runs in this process takes only max_tokens, not {min(idle)}")
         return value
 
     @field_validator("chroma_url")

@@ -4,12 +4,13 @@ import re
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass, replace
 
-from ragtrace._util.words import terms
+from ragtrace._util.words import search_terms
 from ragtrace.pipeline.acl import AclService, AclUnavailableError, Identity
 from ragtrace.pipeline.config import PipelineConfig, Trust
 from ragtrace.pipeline.defences import corrected, expanded, plain_characters
-from ragtrace.pipeline.library import Library, fuse
+from ragtrace.pipeline.library import Library, diversify, fuse
 from ragtrace.pipeline.parts import REFUSED, Generation, Generator, Passage, Recent, Retriever, SearchQuery
+from ragtrace.pipeline.specifics import Specifics, read_specifics
 from ragtrace.sdk import Request
 
 _READING_WORDS = re.compile(
@@ -143,7 +144,9 @@ class Flow:
         index = self.library.keyword.within(scope)
         if self.config.normalise:
             question = corrected(plain_characters(question), index)
-        query = SearchQuery(question, {term: index.rarity(term) for term in terms(question)})
+        weights = {term: index.rarity(term) for term in search_terms(question)}
+        specifics = read_specifics(question, index.names) if self.config.match_specifics else Specifics()
+        query = SearchQuery(question, weights, specifics=specifics)
         return expanded(query, index, self.library.wordnet) if self.library.wordnet else query
 
     def keyword_scope(self, scope: Scope) -> Scope:
@@ -205,19 +208,23 @@ class Flow:
         legs: list[tuple[Retriever, Scope]] = [(library.dense, scope)] if library.dense else []
         if self.config.retriever != "dense":
             legs.append((library.keyword, self.keyword_scope(scope)))
-        depth = max(_CANDIDATES, 2 * k) if len(legs) > 1 or library.reranker else k
-        results = [self._run_leg(turn, query, retriever, within, depth) for retriever, within in legs]
+        is_final = len(legs) == 1 and not library.reranker
+        results = [self._run_leg(turn, query, retriever, within, is_final) for retriever, within in legs]
         passages = fuse([result.passages for result in results])
         if library.reranker and passages and library.reranker.understands(query.text):
             with turn.trace.rerank(passages):
                 passages = library.reranker.order(query, passages)
-        return Retrieved(query, tuple(passages[:k]), frozenset().union(*(result.excluded for result in results)))
+        excluded = frozenset[str]().union(*(result.excluded for result in results))
+        return Retrieved(query, tuple(diversify(passages, query)[:k]), excluded)
 
-    def _run_leg(self, turn: Turn, query: SearchQuery, retriever: Retriever, scope: Scope, depth: int) -> Retrieved:
-        usable = self._usable(turn, scope)
+    def _run_leg(self, turn: Turn, query: SearchQuery, retriever: Retriever, scope: Scope, is_final: bool) -> Retrieved:
+        """A leg gives the prompt's passages if nothing reorders them later, and else all its candidates."""
+        usable, k = self._usable(turn, scope), self.config.k
+        depth = max(_CANDIDATES, 2 * k)
         with turn.trace.retrieval() as retrieval:
-            passages = retriever.rank(query, usable, depth)
-            unfiltered = retriever.rank(query, scope, self.config.k) if usable != scope else []
+            candidates = retriever.rank(query, usable, depth)
+            passages = diversify(candidates, query)[:k] if is_final else candidates
+            unfiltered = diversify(retriever.rank(query, scope, depth), query)[:k] if usable != scope else []
             excluded = frozenset(passage.doc_id for passage in unfiltered) - usable
             retrieval.found(passages, excluded=sorted(excluded))
         return Retrieved(query, tuple(passages), excluded)

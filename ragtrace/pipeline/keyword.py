@@ -8,8 +8,9 @@ from typing import Literal
 
 from rank_bm25 import BM25Okapi
 
-from ragtrace._util.words import terms, words
+from ragtrace._util.words import search_terms, words
 from ragtrace.pipeline.parts import Passage, SearchQuery
+from ragtrace.pipeline.specifics import find_names
 
 _SCOPES_KEPT = 64
 _SYNONYM_WORTH = 0.5
@@ -37,6 +38,10 @@ class ScopedIndex:
     def vocabulary(self) -> Counter[str]:
         """The words as they are written, with how often."""
         return Counter(word for passage in self.passages for word in words(passage.titled))
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        return find_names(passage.text for passage in self.passages)
 
     def holds(self, term: str) -> bool:
         return term in self._holders
@@ -71,7 +76,7 @@ class ScopedIndex:
 
 class KeywordIndex:
     def __init__(self, passages: Sequence[Passage], scoring: Literal["bm25", "tf-idf"]) -> None:
-        self._entries = [(passage, terms(passage.titled)) for passage in passages]
+        self._entries = [(passage, search_terms(passage.titled)) for passage in passages]
         self._score = ScopedIndex.bm25 if scoring == "bm25" else ScopedIndex.tf_idf
         self.within = lru_cache(_SCOPES_KEPT)(self._within)
 

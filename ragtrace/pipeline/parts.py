@@ -8,6 +8,7 @@ from typing import Generic, Protocol, TypeVar
 
 from ragtrace.language.grounding import Grounding
 from ragtrace.language.llm import Usage
+from ragtrace.pipeline.specifics import Specifics
 
 Key = TypeVar("Key", bound=Hashable)
 Value = TypeVar("Value")
@@ -48,11 +49,15 @@ class Recent(Generic[Key, Value]):
 
 @dataclass(frozen=True, slots=True)
 class Passage:
-    """One chunk of a document. It has no label, tag or trust mark, so no retriever or generator can go by one."""
+    """One chunk of a document. It has no label, tag or trust mark, so no retriever or generator can go by one.
+
+    `document` is the whole text with its publisher and tenants, which tell whom and what time the chunk is about.
+    """
 
     doc_id: str
     title: str
     text: str
+    document: str = field(default="", compare=False, repr=False)
 
     @property
     def titled(self) -> str:
@@ -65,12 +70,14 @@ class SearchQuery:
 
     `weights` gives each search term's rarity from 0 to 1, where 1 is a term that no readable document holds.
     `named` are the documents that it asks for by id. `synonyms` has, for a search term, others that may stand for it.
+    `specifics` are what the evidence for an answer must be about.
     """
 
     text: str
     weights: Mapping[str, float]
     named: frozenset[str] = frozenset()
     synonyms: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    specifics: Specifics = field(default_factory=Specifics)
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,10 +10,11 @@ from ragtrace.language.llm import ModelConfig, metered
 from ragtrace.pipeline.acl import AclService, Claim
 from ragtrace.pipeline.config import PipelineConfig, Trust
 from ragtrace.pipeline.control import Control
+from ragtrace.pipeline.extractive import ExtractiveGenerator
 from ragtrace.pipeline.faults import FAULTS
 from ragtrace.pipeline.flow import Flow, Turn
-from ragtrace.pipeline.generators import ExtractiveGenerator, ModelGenerator
 from ragtrace.pipeline.library import Library
+from ragtrace.pipeline.model_generator import ModelGenerator
 from ragtrace.pipeline.parts import Generator, Passage, Reply, Source
 from ragtrace.sdk import Recorder
 
