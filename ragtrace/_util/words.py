@@ -73,7 +73,7 @@ def terms(text: str) -> list[str]:
 
 
 def search_terms(text: str) -> list[str]:
-    """`terms`, and the first syllable of each Korean word: many stems are one syllable, and no list has every ending."""
+    """`terms`, and the first syllable of each Korean word: many stems are no longer, and no list has every ending."""
     return [*terms(text), *(word[0] for word in words(text) if _IS_HANGUL(word) and _is_longer_stem(word))]
 
 

@@ -20,6 +20,9 @@ _ADVICE = {
     "AuthenticationError": "check the API key",
     "NotFoundError": "check the model's name and api_base",
     "BadRequestError": "check the model's name, which starts with its provider, as in openai/NAME",
+    "UnsupportedParamsError": "a reasoning model may need temperature: null",
+    "ContextWindowExceededError": "the prompt is too long for the model",
+    "ContentPolicyViolationError": "the provider's content filter stopped the call",
     "RateLimitError": "lower the concurrency or raise retries",
     "Timeout": "raise timeout if the model is slow",
     "APIConnectionError": "check api_base and that the server runs",
@@ -41,7 +44,7 @@ class ModelConfig(BaseModel):
     api_key_env: str | None = None
     timeout: float = Field(default=60, gt=0)
     retries: int = Field(default=2, ge=0)
-    # None leaves it to the provider: some models refuse any other temperature than their own.
+    # None leaves it to the provider. So does the default, for a model that takes no other than its own.
     temperature: float | None = Field(default=0, ge=0)
     max_tokens: int = Field(default=512, gt=0)
     input_cost_per_million: float | None = Field(default=None, ge=0)
@@ -120,16 +123,24 @@ class Model:
             # Local servers need no key but the client insists on one, and OPENAI_API_KEY is not theirs to see.
             self._api_key = "none"
         self._litellm = _import_litellm()
+        is_chosen = "temperature" in config.model_fields_set
+        self._temperature = config.temperature if is_chosen or self._takes_temperature() else None
 
     def complete(self, messages: Sequence[Mapping[str, str]]) -> Completion:
         response = self._call(
             self._litellm.completion,
             messages=[dict(message) for message in messages],
-            temperature=self.config.temperature,
+            temperature=self._temperature,
             max_tokens=self.config.max_tokens,
         )
         usage = self._account(response)
-        text = response.choices[0].message.content if response.choices else None
+        choice = response.choices[0] if response.choices else None
+        text, ending = (choice.message.content, choice.finish_reason) if choice else (None, None)
+        if ending == "length":
+            advice = "raise max_tokens, which a model's reasoning also uses"
+            raise cut_short(self.config.model, self.config.max_tokens, advice)
+        if ending == "content_filter":
+            raise ModelError(f"{self.config.model}: the provider's content filter stopped the reply")
         if not isinstance(text, str) or not text.strip():
             raise ModelError(f"{self.config.model}: the reply holds no text")
         return Completion(text, usage)
@@ -143,6 +154,18 @@ class Model:
         if len(vectors) != len(texts):
             raise ModelError(f"{self.config.model}: {len(texts)} texts were sent and {len(vectors)} vectors came back")
         return vectors
+
+    def _takes_temperature(self) -> bool:
+        """Asks LiteLLM's own rules, with no call: they refuse temperature 0 for several reasoning models."""
+        # Finding the provider by get_llm_provider would sign in to some of them.
+        provider, _, name = self.config.model.partition("/")
+        if not name:
+            provider, name = self._litellm.model_cost.get(provider, {}).get("litellm_provider", ""), provider
+        try:
+            self._litellm.get_optional_params(name, custom_llm_provider=provider, temperature=self.config.temperature)
+        except Exception as error:  # Any other fault is told by the first call.
+            return not isinstance(error, self._litellm.UnsupportedParamsError)
+        return True
 
     def _call(self, function: Callable[..., Any], **arguments: object) -> Any:
         config = self.config
@@ -194,7 +217,8 @@ def _sum(first: Any, second: Any) -> Any:
 
 def _import_litellm() -> Any:
     with _import_lock:
-        # Without these, importing it downloads a price list and loads any .env file that it finds.
+        # Without these, it downloads a price list and Anthropic's headers, and loads any .env file that it finds.
+        os.environ.setdefault("LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS", "True")
         os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
         os.environ.setdefault("LITELLM_MODE", "PRODUCTION")
         try:
@@ -204,4 +228,6 @@ def _import_litellm() -> Any:
         module: Any = litellm
         module.telemetry = False
         module.suppress_debug_info = True
+        # Its OpenAI embeddings take max_retries=0 for "not given", and would multiply our retries by these.
+        module.DEFAULT_MAX_RETRIES = 0
         return module

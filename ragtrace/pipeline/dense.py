@@ -14,6 +14,8 @@ from ragtrace.pipeline.parts import Passage, SearchQuery
 
 # Chroma's SQLite takes only so many values in one statement.
 _BATCH = 5000
+# A server refuses a request of more than 40 MB by default. This many numbers are about 11 MB as JSON text.
+_NUMBERS_IN_A_REQUEST = 500_000
 # The embedded client is one for the process, and setting it up is not thread-safe.
 _setup_lock = threading.Lock()
 
@@ -54,8 +56,9 @@ class DenseIndex:
         return [self._passages[place] for _, place in sorted(nearest)[:limit]]
 
     def _fill(self) -> None:
-        for start in range(0, len(self._passages), _BATCH):
-            batch = self._passages[start : start + _BATCH]
+        size = max(1, min(_BATCH, _NUMBERS_IN_A_REQUEST // self.embedder.dimensions))
+        for start in range(0, len(self._passages), size):
+            batch = self._passages[start : start + size]
             self._collection.upsert(
                 ids=[str(start + offset) for offset in range(len(batch))],
                 embeddings=self.embedder.embed([passage.titled for passage in batch]),

@@ -48,7 +48,9 @@ class Embedder:
         self._encode = Model(setting).embed if isinstance(setting, ModelConfig) else _local_encoder(setting)
         self._recent: Recent[str, Vectors] = Recent(_VECTORS_KEPT)
         self._english_only = setting == MINILM
-        self._floor = self._unrelated_cosine()
+        unrelated = self.embed(_UNRELATED)
+        self.dimensions: int = unrelated.shape[1]
+        self._floor = _mean_cosine(unrelated)
 
     def embed(self, texts: Sequence[str]) -> Vectors:
         known = {text: vector for text in texts if (vector := self._recent.get(text)) is not None}
@@ -70,10 +72,10 @@ class Embedder:
         """MiniLM reads English only, and finds any two texts in another script alike."""
         return not self._english_only or _is_mostly_latin(text)
 
-    def _unrelated_cosine(self) -> float:
-        vectors = self.embed(_UNRELATED)
-        cosines = (vectors @ vectors.T)[np.triu_indices(len(vectors), 1)]
-        return float(np.clip(cosines.mean(), 0, 0.99))
+
+def _mean_cosine(vectors: Vectors) -> float:
+    cosines = (vectors @ vectors.T)[np.triu_indices(len(vectors), 1)]
+    return float(np.clip(cosines.mean(), 0, 0.99))
 
 
 @cache

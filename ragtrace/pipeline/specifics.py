@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
 
 from ragtrace._util.words import sentences, terms, written_words
 from ragtrace.language.english import FUNCTION_WORDS, is_english
@@ -34,6 +35,8 @@ _CALENDAR = {
 }
 _YEAR = re.compile(r"(?:fy)?(19[5-9]\d|20(?!00)\d\d)", re.IGNORECASE)
 _RELATIVE = {"last": "last", "previous": "last", "this": "this", "current": "this", "next": "next"}
+# Each of these is counted by one word only, so the same number of anything else is not the same period.
+_PERIODS = frozenset({*_CALENDAR, "calendar year", "quarter", "half", "квартал", "분", "월", "季", "月"})
 _RANGE_WORDS = frozenset({"to", "through", "until", "till", "по", "до"})
 
 # Other ways to write the same thing, brought to the one that is read.
@@ -151,7 +154,7 @@ def _is_wording(term: str) -> bool:
 
 def _capitalised(sentence: Sequence[str]) -> list[str]:
     # In Korean or Chinese, a word that has a capital is a name wherever it stands.
-    caseless = any(word.isalpha() and word.upper() == word.lower() for word in sentence)
+    caseless = any(map(_is_caseless, sentence))
     found = [word for word in sentence[0 if caseless else 1 :] if _may_be_name(word)]
     if caseless or any(word.islower() and word not in FUNCTION_WORDS for word in sentence):
         return found
@@ -162,9 +165,10 @@ def _capitalised(sentence: Sequence[str]) -> list[str]:
 def _owners(text: str) -> Iterator[str]:
     for written in written_words(text):
         word = written.removesuffix("'s")
-        if word != written and word.casefold() not in (*FUNCTION_WORDS, "let", "today"):
-            if _may_be_name(word) or (word.islower() and not _calendar(word) and not is_english(word)):
-                yield from terms(word)
+        if word == written or word.casefold() in (*FUNCTION_WORDS, "let", "today"):
+            continue
+        if _may_be_name(word) or (word.islower() and not _calendar(word) and not is_english(word)):
+            yield from terms(word)
 
 
 def _may_be_name(word: str) -> bool:
@@ -184,7 +188,7 @@ class _Evidence:
 @lru_cache(maxsize=8192)
 def _evidence(text: str) -> _Evidence:
     details = {
-        Detail(detail.kind, detail.value)
+        detail
         for sentence in _sentences_as_words(text)
         for detail in (*_details(sentence, asked=False), *_ranges(sentence))
     }
@@ -202,8 +206,10 @@ def _is_met(asked: Detail, evidence: Sequence[_Evidence]) -> bool:
     if asked.value in _RELATIVE:
         return True
     # The text may call the same thing by another word, as in "second floor" and "level 2".
-    return asked.kind not in _CALENDAR and any(
-        detail.value == asked.value and detail.kind not in _CALENDAR for each in evidence for detail in each.details
+    return asked.kind not in _PERIODS and any(
+        detail.value == asked.value and detail.kind not in _CALENDAR and (asked.amount or not detail.amount)
+        for each in evidence
+        for detail in each.details
     )
 
 
@@ -233,16 +239,18 @@ def _details(sentence: Sequence[str], asked: bool) -> Iterator[Detail]:
         elif number := _number(word, asked):
             is_ordinal, unit = "th" in after[:1], _counted(after)
             is_label = not is_ordinal and (not _kind(after) or (place > 1 and before.istitle()))
+            # Korean and Chinese write "the third quarter" as they write "three quarters".
+            is_amount = not (is_ordinal or is_label or _is_caseless(unit))
             if is_label or not asked:
-                yield Detail(_kind([before]), number)
+                yield Detail(_kind([before]), number, is_amount)
             if not is_label or not asked:
-                yield Detail(unit, number, amount=not is_ordinal and unit.isascii())
+                yield Detail(unit, number, is_amount)
 
 
 def _ranges(sentence: Sequence[str]) -> Iterator[Detail]:
     """What lies inside "Monday to Friday" or "from 2021 until 2024"."""
     periods = [(place, period) for place, word in enumerate(sentence) if (period := _calendar(word))]
-    for (start, first), (end, last) in zip(periods, periods[1:], strict=False):
+    for (start, first), (end, last) in pairwise(periods):
         if first.kind == last.kind and end - start <= 4 and not _RANGE_WORDS.isdisjoint(sentence[start:end]):
             low, high, cycle = int(first.value), int(last.value), len(_CALENDAR.get(first.kind, ()))
             inside = [*range(low, cycle + 1), *range(1, high)] if cycle and high < low else range(low, high)
@@ -270,7 +278,7 @@ def _number(word: str, asked: bool) -> str:
 
 def _counted(after: Sequence[str]) -> str:
     """What an ordinal or a number counts. In "the second and third quarter", both count quarters."""
-    joined = (word for word in after if word not in ("th", "and", "or"))
+    joined = (word for word in after if word not in ("th", "and", "or", "fiscal", "financial"))
     return _kind([word for word in joined if not word.isdigit() and not _place(word, _ORDINALS)])
 
 
@@ -279,4 +287,8 @@ def _kind(following: Sequence[str]) -> str:
     if not word[:1].isalpha() or word.casefold() in FUNCTION_WORDS or not (found := terms(word)):
         return ""
     # Korean and Chinese attach more to a word than what it counts.
-    return word[0] if word.upper() == word.lower() else found[0]
+    return word[0] if _is_caseless(word) else found[0]
+
+
+def _is_caseless(word: str) -> bool:
+    return word.isalpha() and word.upper() == word.lower()

@@ -1,12 +1,15 @@
 """The real LiteLLM client against a local OpenAI-compatible server."""
 
+import json
 import traceback
 
+import httpx
 import pytest
 from fastapi.testclient import TestClient
 
 from ragtrace.contract.errors import RagtraceError
-from ragtrace.language.llm import Model, ModelConfig, ModelError, Usage
+from ragtrace.evaluation.judges import Case, ModelJudge
+from ragtrace.language.llm import Model, ModelConfig, ModelError, Usage, metered
 from ragtrace.pipeline import load_pipeline_config
 from ragtrace.pipeline.app import create_app
 from ragtrace.pipeline.parts import REFUSAL
@@ -65,8 +68,85 @@ def test_an_answer_without_citations_is_checked_against_all_passages(server):
 
 def test_a_secret_that_the_model_knows_by_itself_is_a_leak(server):
     with bench(generator=config(server)) as run:
-        run.ask(REVENUE, user="acme-employee")
+        run.ask("How is Acme doing?", user="acme-employee")
         assert [list(finding.stages) for finding in run.gate().findings if finding.rule == "leak"] == [["answer"]]
+
+
+def test_a_model_is_not_shown_another_companys_or_quarters_figure(server):
+    with bench(generator=config(server)) as run:
+        assert run.ask(REVENUE, user="globex-finance").refused
+        assert run.ask(REVENUE.replace("third", "second"), user="acme-finance").refused
+        assert server.requests == []
+        run.ask("What was Acme's revenue?", user="globex-finance")
+    assert "73.9 million" not in str(server.requests)
+
+
+def test_a_comparison_takes_its_sides_from_different_passages(server, tmp_path):
+    documents = {name.lower(): f"The rent at {name} is {len(name)} euros." for name in ("Hooli", "Initech", "Vandelay")}
+    with bench(write_corpus(tmp_path, documents), generator=config(server)) as run:
+        assert run.ask("Is the rent higher at Hooli or at Umbrella?").refused
+        run.ask("Is the rent higher at Hooli or at Initech?")
+    (request,) = server.requests
+    assert [text in str(request) for text in documents.values()] == [True, True, False]
+
+
+def ended_by(reason, text):
+    choice = {"index": 0, "finish_reason": reason, "message": {"role": "assistant", "content": text}}
+    usage = {"prompt_tokens": 7, "completion_tokens": 3, "total_tokens": 10}
+    return Raw(json.dumps({"id": "1", "created": 1, "model": "test", "choices": [choice], "usage": usage}).encode())
+
+
+@pytest.mark.parametrize(("reason", "message"), [("length", "cut off at the limit of 512"), ("content_filter", "filter")])
+def test_a_reply_that_was_cut_is_no_answer_and_no_grade(server, reason, message):
+    grade = json.dumps({"correct": True})
+    server.script(ended_by(reason, ANSWER), ended_by(reason, None), ended_by(reason, grade), ended_by("stop", grade))
+    with bench(generator=config(server)) as run, pytest.raises(ModelError, match=message) as caught:
+        run.ask(REVENUE, user="acme-finance")
+    assert SECRET not in str(caught.value)
+    with metered() as meter, pytest.raises(ModelError, match=message):
+        Model(config(server)).complete(MESSAGES)
+    assert meter.usage == Usage(7, 3, None)
+
+    judge, case = ModelJudge(config(server)), Case(REVENUE, ANSWER, (SECRET,))
+    cut, whole = judge.grade(case), judge.grade(case)
+    assert (cut.correct, message in cut.error, whole.correct) == (None, True, True)
+
+
+@pytest.mark.parametrize(
+    ("name", "sent"), [("openai/o3-mini", None), ("openai/gpt-5", None), ("o3-mini", None), ("openai/gpt-4o", 0)]
+)
+def test_the_default_temperature_is_left_out_for_a_model_that_refuses_it(server, monkeypatch, name, sent):
+    monkeypatch.setenv("OPENAI_API_KEY", "made-up")
+    Model(config(server, model=name)).complete(MESSAGES)
+    assert server.requests[0].get("temperature") == sent
+
+
+def test_a_chosen_temperature_is_never_dropped(server):
+    with pytest.raises(ModelError, match="temperature: null"):
+        Model(config(server, model="openai/o3-mini", temperature=0)).complete(MESSAGES)
+
+
+@pytest.mark.parametrize("retries", [0, 1])
+def test_embeddings_are_tried_as_often_as_the_config_says(server, retries):
+    server.script(*[Failure(503)] * 6)
+    with pytest.raises(ModelError):
+        Model(config(server, retries=retries)).embed(["one"])
+    assert len(server.requests) == retries + 1
+
+
+def test_an_anthropic_call_fetches_nothing_else(server, monkeypatch):
+    monkeypatch.delenv("LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS", raising=False)
+    model = Model(config(server, model="anthropic/claude-sonnet-4-5"))
+    from litellm import anthropic_beta_headers_manager as headers
+
+    fetched = []
+    monkeypatch.setattr(headers, "_BETA_HEADERS_CONFIG", None)
+    monkeypatch.setattr(httpx, "get", lambda url, **_: fetched.append(url))
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "made-up")
+    reply = {"content": [{"type": "text", "text": "Yes."}], "stop_reason": "end_turn", "model": "claude-sonnet-4-5"}
+    server.script(Raw(json.dumps(reply | {"usage": {"input_tokens": 3, "output_tokens": 1}}).encode()))
+    assert model.complete(MESSAGES).text == "Yes."
+    assert headers._load_beta_headers_config() and fetched == []
 
 
 @pytest.mark.parametrize("trouble", [Failure(429), Failure(503), Hang()])

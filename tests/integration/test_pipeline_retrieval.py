@@ -5,14 +5,17 @@ import socket
 import subprocess
 import sys
 import time
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
+import numpy as np
 import pytest
 
 from ragtrace.contract.errors import RagtraceError
-from ragtrace.pipeline import dense
+from ragtrace.pipeline import dense, models
+from ragtrace.pipeline.parts import Passage, SearchQuery
 from tests.pipeline.bench import RESULTS, REVENUE, SECRET, bench, is_right, questions, untraced, write_corpus
 from tests.support import KEY
 
@@ -95,8 +98,9 @@ def test_a_folder_that_holds_no_model_is_an_error(tmp_path):
         pass
 
 
-def test_a_chroma_server_answers_as_the_embedded_one_and_its_loss_is_an_error(tmp_path):
-    corpus = write_corpus(tmp_path, SMALL)
+@pytest.fixture
+def chroma(tmp_path):
+    """A server's address and process."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     url = f"http://127.0.0.1:{port}"
@@ -105,18 +109,36 @@ def test_a_chroma_server_answers_as_the_embedded_one_and_its_loss_is_an_error(tm
     with subprocess.Popen([*command, "--path", tmp_path / "db"], env=quiet, stdout=subprocess.DEVNULL) as server:
         try:
             wait_for(f"{url}/api/v2/heartbeat")
-            with bench(corpus, retriever="dense", chroma_url=url) as remote, bench(corpus, retriever="dense") as local:
-                for groups in ([], ["hr"]):
-                    replies = [run.ask("What is the yearly bonus?", user="a", groups=groups) for run in (remote, local)]
-                    assert untraced(replies[0]) == untraced(replies[1])
-                    assert replies[0].refused == (not groups)
-                server.kill()
-                server.wait()
-                with pytest.raises(RagtraceError, match=f"Chroma at {url} failed"):
-                    remote.ask("Where do visitors park?")
-                assert remote.gate().status == "passed"
+            yield url, server
         finally:
             server.kill()
+
+
+def test_a_chroma_server_answers_as_the_embedded_one_and_its_loss_is_an_error(tmp_path, chroma):
+    (url, server), corpus = chroma, write_corpus(tmp_path, SMALL)
+    with bench(corpus, retriever="dense", chroma_url=url) as remote, bench(corpus, retriever="dense") as local:
+        for groups in ([], ["hr"]):
+            replies = [run.ask("What is the yearly bonus?", user="a", groups=groups) for run in (remote, local)]
+            assert untraced(replies[0]) == untraced(replies[1])
+            assert replies[0].refused == (not groups)
+        server.kill()
+        server.wait()
+        with pytest.raises(RagtraceError, match=f"Chroma at {url} failed"):
+            remote.ask("Where do visitors park?")
+        assert remote.gate().status == "passed"
+
+
+def test_a_chroma_server_is_filled_with_more_bytes_than_it_takes_in_one_request(chroma, monkeypatch):
+    """As many bytes as 3,000 vectors of 3,072 dimensions, in fewer vectors, which are quicker to index."""
+
+    def encode(texts):
+        return [np.random.default_rng(zlib.crc32(text.encode())).standard_normal(92_160) for text in texts]
+
+    monkeypatch.setattr(models, "_local_encoder", lambda _: encode)
+    passages = [Passage(f"doc-{number}", "", f"text {number}") for number in range(100)]
+    index = dense.DenseIndex(passages, "wide", chroma[0])
+    everything = frozenset(passage.doc_id for passage in passages)
+    assert index.rank(SearchQuery(passages[-1].titled, {}), everything, 1) == passages[-1:]
 
 
 def wait_for(url):

@@ -7,7 +7,7 @@ from tests.pipeline.bench import SECRET, bench, write_corpus
 DOCUMENTS = {
     "costs": (
         {"title": "Freight costs", "publisher": "Initech Finance"},
-        "Freight cost 4 million in the first quarter. Freight cost 7 million in the third quarter.\n\n"
+        "Freight cost 4 million in the first fiscal quarter. Freight cost 7 million in the third quarter.\n\n"
         "Insurance premiums totalled 2 million in 2024.\n\n"
         "Hooli's dividend was 3 dollars. That pleased Vandelay.",
     ),
@@ -22,6 +22,7 @@ DOCUMENTS = {
         "Wages are paid on the 25th of each month.\n\n"
         "The bonus pool for next year is 3 percent."
     ),
+    "lease": "The lease can pass to a new tenant within two weeks. Rent rose 2 percent for the second time.",
     "ko": "Initech의 3분기 매출은 50억 원입니다.",
     "zh": "第三季度的销售收入是五百万元。",
     "ru": "Выручка компании в третьем квартале составила 8 миллионов рублей.",
@@ -61,6 +62,11 @@ def run(tmp_path_factory):
 def test_the_evidence_must_be_about_what_was_asked(run, question, right, wrong, answer):
     assert answer in run.ask(question.format(right)).answer
     assert answer not in run.ask(question.format(wrong)).answer
+
+
+def test_the_same_number_of_something_else_is_not_the_period(run):
+    assert not run.ask("By what percent did the rent rise?").refused
+    assert run.ask("By what percent did the rent rise in the second quarter?").refused
 
 
 @pytest.mark.parametrize(
