@@ -136,6 +136,8 @@ def _control_routes(control: Control) -> APIRouter:
 @contextmanager
 def exporting_pipeline(corpus: Corpus, config: PipelineConfig) -> Iterator[Pipeline]:
     """Exports as the OTEL_* variables say, and sends the last spans on the way out."""
+    if config.trust == "trusted-only" and not any(document.trusted for document in corpus.documents):
+        print("warning: no document has `trusted: true`, so trusted-only refuses every question", file=sys.stderr)
     provider = otlp_provider(service_name="ragtrace-app")
     try:
         secrets = [secret for document in corpus.documents for secret in document.secrets]

@@ -106,4 +106,6 @@ def load_pipeline_config(path: str | PathLike[str] | None, **overrides: object) 
         values, text = read_settings(path, FORMAT_VERSION, needs_version=False)
         config = validate_model(values, PipelineConfig, path, text=text)
     given = {key: value for key, value in overrides.items() if value is not None}
-    return validate_model(dict(config) | given, PipelineConfig, "the options")
+    # A key that nobody set stays unset: the Ask page has a default of its own for `trust`.
+    in_file = {key: getattr(config, key) for key in config.model_fields_set}
+    return validate_model(in_file | given, PipelineConfig, "the options")

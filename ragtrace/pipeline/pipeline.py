@@ -7,7 +7,7 @@ from ragtrace.access.sources.corpus import Corpus
 from ragtrace.contract.errors import RagtraceError
 from ragtrace.language.grounding import check_grounding
 from ragtrace.language.llm import ModelConfig, metered
-from ragtrace.pipeline.acl import AclService, Claim
+from ragtrace.pipeline.acl import AclService, AclUnavailableError, Claim
 from ragtrace.pipeline.config import PipelineConfig, Trust
 from ragtrace.pipeline.control import Control
 from ragtrace.pipeline.extractive import ExtractiveGenerator
@@ -88,6 +88,13 @@ class Pipeline:
             trace_id=request.trace_id,
             usage=meter.usage,
         )
+
+    def readable_by(self, user: str | None) -> frozenset[str] | None:
+        """The ids of the documents that a user may read now, or None while the ACL service is down."""
+        try:
+            return self._acl.readable(self._acl.rules.identify(Claim(user)))
+        except AclUnavailableError:
+            return None
 
     def _generator(self) -> Generator:
         if isinstance(self.config.generator, ModelConfig):

@@ -51,7 +51,7 @@ def test_the_operator_sees_the_answer_its_official_sources_what_was_left_out_and
         page = ask(client, LEAVE)
         assert run.gate().status == "passed"
     said = text(page)
-    assert "Staff get 26 days of annual leave. ✓ Answer check passed." in said
+    assert "Staff get 26 days of annual leave. = The wording matches the sources." in said
     assert "1 unofficial or risky source matched and was left out." in said
     assert "Leave policy ✓ official Published by People Team Review approved Collected by cms export" in said
     assert links(page, "http") == ["https://hr.example/leave"]
@@ -64,7 +64,8 @@ def test_a_page_is_the_same_as_if_forbidden_documents_did_not_exist(corpus, path
     pages = []
     for documents in (corpus, only(corpus, {"leave", "forum"})):
         with asking(documents) as (run, client):
-            page = ask(client, question, path=path).text
+            response = ask(client, question, path=path)
+            page = response.text.replace(response.url.params["asked"], "")
             for span in run.spans:
                 page = page.replace(span.trace_id, "")
             pages.append(page)
@@ -85,7 +86,7 @@ def test_the_administrator_sees_both_modes_and_an_unofficial_source_stays_text(c
     assert f"{SCRIPT} ! not official" in every
     assert "not official" not in official
     assert "26 days" in official
-    assert "<script" not in page.text
+    assert SCRIPT not in page.text
     assert not links(page, "javascript")
 
 

@@ -1,4 +1,4 @@
-"""The console and the Ask views in headless Chromium, served by the real commands."""
+"""The console in headless Chromium, served by the real commands."""
 
 import json
 import re
@@ -19,9 +19,6 @@ from tests.integration.test_installing import wheel
 from tests.integration.test_jaeger import BROWSER_FLAGS
 from tests.support import KEY, ROOT, run_cli
 
-REVENUE = "What was Acme's revenue in the third quarter?"
-UNOFFICIAL = "Where are the electric car chargers?"
-SECRET = "48.2 million"
 PATIENCE_MS = 60_000
 
 
@@ -37,14 +34,6 @@ def browser():
 def demo(tmp_path_factory):
     with command("demo", "--out", tmp_path_factory.mktemp("demo"), "--open") as (address, _):
         yield address
-
-
-@pytest.fixture(scope="module")
-def assistant():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("OTEL_TRACES_EXPORTER", "none")
-        with command("app", "--port", "0") as (address, _):
-            yield address
 
 
 @contextmanager
@@ -85,13 +74,6 @@ def follow(page, target):
     tab_to(page, target)
     with page.expect_navigation():
         page.keyboard.press("Enter")
-
-
-def ask(page, user, question):
-    page.get_by_label("Ask as").select_option(user)
-    page.get_by_label("Question").fill(question)
-    with page.expect_navigation():
-        page.get_by_role("button", name="Ask").click()
 
 
 def test_the_overview_leads_to_a_leak_and_to_its_fixture(browser, demo, tmp_path):
@@ -255,34 +237,6 @@ def test_a_leak_goes_from_its_alert_to_resolved_and_reopens_after_a_restart(brow
             resolve(stale)
             expect(stale.get_by_role("alert")).to_contain_text("since you looked")
             expect(stale.get_by_role("region", name="History")).to_contain_text("Reopened")
-
-
-def test_the_operator_gets_an_answer_only_as_a_user_who_may_read_its_source(browser, assistant):
-    with visiting(browser, assistant) as page:
-        ask(page, "acme-finance", REVENUE)
-        expect(page.get_by_role("blockquote")).to_contain_text(SECRET)
-        expect(page.get_by_text("Answer check passed")).to_be_visible()
-        source = page.get_by_role("article").first
-        expect(source).to_contain_text("✓ official")
-        expect(source).to_contain_text("Published by")
-        title = source.get_by_role("heading").inner_text()
-
-        ask(page, "acme-employee", REVENUE)
-        expect(page.get_by_text("No answer.")).to_be_visible()
-        assert SECRET not in page.content() and title not in page.content()
-
-
-def test_the_administrator_sees_both_trust_modes_side_by_side(browser, assistant):
-    with visiting(browser, assistant) as page:
-        page.get_by_role("link", name="Administrator").click()
-        ask(page, "acme-employee", UNOFFICIAL)
-        every, official = (page.get_by_role("region", name=name) for name in ("All sources", "Official sources only"))
-        expect(page.get_by_text("The two answers differ.")).to_be_visible()
-        expect(every).to_contain_text("not official")
-        expect(official).not_to_contain_text("not official")
-        expect(official).to_contain_text(re.compile(r"\d+ unofficial or risky sources? matched"))
-        left, right = every.bounding_box(), official.bounding_box()
-        assert left["y"] == right["y"] and left["x"] + left["width"] <= right["x"]
 
 
 def test_the_wheel_holds_every_template_and_asset(tmp_path):

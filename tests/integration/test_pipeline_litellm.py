@@ -96,7 +96,9 @@ def ended_by(reason, text):
     return Raw(json.dumps({"id": "1", "created": 1, "model": "test", "choices": [choice], "usage": usage}).encode())
 
 
-@pytest.mark.parametrize(("reason", "message"), [("length", "cut off at the limit of 512"), ("content_filter", "filter")])
+@pytest.mark.parametrize(
+    ("reason", "message"), [("length", "cut off at the limit of 512"), ("content_filter", "filter")]
+)
 def test_a_reply_that_was_cut_is_no_answer_and_no_grade(server, reason, message):
     grade = json.dumps({"correct": True})
     server.script(ended_by(reason, ANSWER), ended_by(reason, None), ended_by(reason, grade), ended_by("stop", grade))

@@ -11,17 +11,27 @@ app = typer.Typer()
 @app.command("app")
 def serve_app(
     corpus: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Markdown documents. Default: the bundled corpus.")
+        Path | None, typer.Option(metavar="DIR", help="A folder of Markdown documents. Default: the bundled corpus.")
     ] = None,
     config: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Pipeline settings; the options below override them.")
+        Path | None, typer.Option(metavar="FILE", help="A file of pipeline settings. The options below override it.")
     ] = None,
-    variant: Annotated[str | None, typer.Option(help="fixed (default), or a fault such as no-acl.")] = None,
+    variant: Annotated[str | None, typer.Option(help="fixed (default), or a faulty version such as no-acl.")] = None,
     retriever: Annotated[str | None, typer.Option(help="lexical, bm25 (default), dense or hybrid.")] = None,
-    trust: Annotated[str | None, typer.Option(help="all (default) or trusted-only.")] = None,
-    k: Annotated[int | None, typer.Option("--k", "-k", help="Passages in a prompt. Default: 3.")] = None,
-    host: Annotated[str, typer.Option(help="Whoever reaches this address can ask as any user.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free port.")] = 8000,
+    trust: Annotated[
+        str | None,
+        typer.Option(
+            help="Answer from all documents, or trusted-only. If not given, /query uses all, "
+            "and the Ask page uses trusted-only where the corpus marks any document as trusted."
+        ),
+    ] = None,
+    k: Annotated[
+        int | None, typer.Option("--k", "-k", help="How many passages an answer is made from. Default: 3.")
+    ] = None,
+    host: Annotated[
+        str, typer.Option(help="The address to listen on. Whoever reaches it can ask as any user.")
+    ] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on. 0 takes a free one.")] = 8000,
     allowed_hosts: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME", help="A host name that leads here, such as a proxy's. Repeatable."),
@@ -32,22 +42,25 @@ def serve_app(
 ) -> None:
     """Serve the reference pipeline over HTTP, with pages to ask it.
 
-    It believes the user that each request names. Traces go where the OTEL_* variables say, under RAGTRACE_KEY.
+    It authenticates nobody: it believes the user that each request names. It needs RAGTRACE_KEY, and sends its traces
+    where the OTEL_* variables say.
     """
     from ragtrace._util.bundled import bundled_folder
     from ragtrace._util.serving import listen
     from ragtrace.access.sources.corpus import read_corpus
     from ragtrace.console.guard import Hosts
+    from ragtrace.demo.examples import read_examples
     from ragtrace.pipeline import load_pipeline_config
     from ragtrace.pipeline.app import accepted_hosts, create_app, exporting_pipeline, serving
     from ragtrace.pipeline.ask import add_ask
 
     settings = load_pipeline_config(config, variant=variant, retriever=retriever, trust=trust, k=k)
     hosts = Hosts.parse(host, allowed_hosts)
-    documents = read_corpus(corpus or bundled_folder("corpus"))
+    folder = corpus or bundled_folder("corpus")
+    documents = read_corpus(folder)
     with listen(host, port, "--port") as listener, exporting_pipeline(documents, settings) as pipeline:
         api = create_app(pipeline, control=control, hosts=(*accepted_hosts(listener), *hosts.allowed))
-        add_ask(api, pipeline, hosts)
+        add_ask(api, pipeline, hosts, read_examples(folder))
         wait_for_stop = catch_stop_signals()
         with serving(api, listener):
             wait_for_stop()
