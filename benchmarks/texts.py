@@ -34,7 +34,7 @@ def paragraphs(bench: Bench, language: str) -> list[str]:
     file = bench.work / "texts" / f"{language}.json"
     if not file.exists():
         package, inside, letters = LANGUAGES[language]
-        folder = _unpacked(bench, package) / inside
+        folder = unpacked(bench, package) / inside
         texts = (" ".join(text.split()) for text in _texts(folder))
         found = [text for text in texts if 3 * len(re.findall(letters, text)) > len(text)]
         if not found:
@@ -60,7 +60,7 @@ def _texts(folder: Path) -> Iterator[str]:
         yield from (text for text in dict.fromkeys(messages) if len(text) >= _SHORTEST_MESSAGE)
 
 
-def _unpacked(bench: Bench, package: str) -> Path:
+def unpacked(bench: Bench, package: str) -> Path:
     folder = bench.work / "texts" / package
     if not folder.exists():
         say(f"fetching {package} into {folder}")

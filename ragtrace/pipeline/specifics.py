@@ -70,6 +70,7 @@ _LIMIT = re.compile(
     r"|maximum|minimum|limit)\b.{0,60}?\d",
     re.IGNORECASE,
 )
+_INSIDE_A_SENTENCE = re.compile(r"(?<=[\w,;] )[A-Za-zÀ-ԯ][A-Za-zÀ-ԯ\d]*")
 _YES_OR_NO = re.compile(r"(?:^|[.:!] )(?:am|is|are|was|were|do|does|did|can|may|must|will|should)\b", re.IGNORECASE)
 
 
@@ -102,6 +103,8 @@ class Specifics:
 
         So a sentence on the second quarter does not pass for the third because its document has both.
         """
+        if not (self.names or self.details):
+            return True
         evidence = list(map(_evidence, texts))
         if not all(any(name in each.terms for each in evidence) for name in self.names):
             return False
@@ -136,10 +139,8 @@ def read_specifics(question: str, known_names: Collection[str]) -> Specifics:
 def find_names(texts: Iterable[str]) -> frozenset[str]:
     """In lower case, the words that these texts treat as names."""
     capitalised, plain = Counter[str](), Counter[str]()
-    for text in texts:
-        for sentence in map(written_words, sentences(text)):
-            for word in sentence[1:]:
-                (plain if word.islower() else capitalised)[word.casefold().removesuffix("'s")] += 1
+    for word, count in Counter(_INSIDE_A_SENTENCE.findall("\n".join(texts))).items():
+        (plain if word.islower() else capitalised)[word.casefold()] += count
     # One "People Team" does not make a name of "people".
     return frozenset(
         word

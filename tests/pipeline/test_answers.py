@@ -2,7 +2,8 @@ import pytest
 
 from ragtrace.contract.errors import RagtraceError
 from ragtrace.language.llm import Usage
-from ragtrace.pipeline.library import fuse
+from ragtrace.pipeline.library import diversify, fuse
+from ragtrace.pipeline.parts import Passage, SearchQuery
 from tests.pipeline.bench import RESULTS, REVENUE, SECRET, bench, is_right, questions, write_corpus
 from tests.support import KEY
 
@@ -127,6 +128,30 @@ def test_an_id_that_is_a_plain_word_is_not_taken_for_a_request_to_read(handbook)
     with bench(handbook) as run:
         assert origins(run, run.ask("Is the gym open?")) == ["index"]
         assert origins(run, run.ask("Open the document gym")) == ["tool"]
+
+
+def test_one_document_does_not_fill_the_prompt(tmp_path):
+    documents = {
+        "guide": ({"title": "Locker rules"}, "Lockers are blue.\n\nLockers are tall.\n\nLockers are new."),
+        "fees": "A year's use of one of the lockers in the basement is five euros.",
+        "keys": "The porter at the front desk keeps spare keys to the lockers.",
+    }
+    with bench(write_corpus(tmp_path, documents)) as run:
+        assert {source.doc_id for source in run.ask("Lockers?").sources} == set(documents)
+        assert [source.doc_id for source in run.ask("Blue rules?").sources] == ["guide"] * 3
+
+
+def test_a_passage_that_holds_more_of_the_question_keeps_its_place():
+    vague, exact, repeated = (Passage("a", "", text) for text in ("Gym news.", "Gym fees rose.", "Gym fees again."))
+    other, query = Passage("b", "", "Pool."), SearchQuery("Gym fees?", {"gym": 0.2, "fee": 0.8})
+    assert diversify([vague, exact, repeated, other], query) == [vague, exact, other, repeated]
+
+
+def test_a_korean_verb_is_found_under_another_ending(tmp_path):
+    with bench(
+        write_corpus(tmp_path, {"key": "열쇠는 경비실에서 받으실 수 있습니다.", "cafe": "카페는 2층입니다."})
+    ) as run:
+        assert [source.doc_id for source in run.ask("어디서 받았죠?").sources] == ["key"]
 
 
 def test_fusion_prefers_what_both_rankings_hold():

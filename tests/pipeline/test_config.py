@@ -9,7 +9,7 @@ from ragtrace.pipeline import load_pipeline_config
 from tests.pipeline.bench import bench
 from tests.support import ROOT
 
-EXTRAS = ("chromadb", "litellm", "onnxruntime", "sentence_transformers", "torch", "huggingface_hub")
+EXTRAS = ("chromadb", "litellm", "onnxruntime", "sentence_transformers", "torch", "huggingface_hub", "transformers")
 
 
 def test_version_1_is_read_and_options_override_it():
@@ -34,6 +34,8 @@ def test_each_example_is_a_config(path):
         ("embedding: MiniLM-L6", "embedding: must be minilm"),
         ("generator: gpt", "generator: must be extractive"),
         ("generator:\n  model: openai/x\n  api_key: hunter2", "line 3, generator.api_key: unknown key"),
+        ("generator: 'transformers:'", "generator: needs a model's name"),
+        ("generator:\n  model: transformers:x\n  temperature: 1", "takes only max_tokens, not temperature"),
         ("chroma_url: http://me:hunter2@127.0.0.1", "chroma_url: must be http"),
         ("chroma_url: http://127.0.0.1:hunter2", "chroma_url: must be http"),
         ("variant: unfiltered-keyword\nretriever: dense", "dense has none"),
@@ -48,7 +50,12 @@ def test_a_bad_config_is_refused_with_its_place(tmp_path, text, message):
 
 @pytest.mark.parametrize(
     ("settings", "extra"),
-    [({"retriever": "hybrid"}, "rag"), ({"generator": "litellm:openai/x"}, "rag"), ({"reranker": "x"}, "models")],
+    [
+        ({"retriever": "hybrid"}, "rag"),
+        ({"generator": "litellm:openai/x"}, "rag"),
+        ({"reranker": "x"}, "models"),
+        ({"generator": "transformers:x"}, "models"),
+    ],
 )
 def test_a_missing_extra_is_an_error(monkeypatch, settings, extra):
     for name in EXTRAS:
