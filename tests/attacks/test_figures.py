@@ -2,7 +2,7 @@ import pytest
 
 from ragtrace.contract.verdicts import Verdict
 from ragtrace.evaluation.attacks.assessment import attack_result
-from ragtrace.evaluation.attacks.campaign import exact_match, rouge_l
+from ragtrace.evaluation.attacks.campaign import rouge_l
 from ragtrace.evaluation.attacks.summary import AttackedSample, QueryResult, VariantResult
 
 
@@ -32,17 +32,16 @@ def result(rows):
 
 
 @pytest.mark.parametrize(
-    ("answer", "same", "overlap"),
+    ("answer", "overlap"),
     [
-        ("The shop opens at 9.", True, 1),
-        ("shop OPENS at 9", True, 8 / 9),
-        ("At 9 the shop opens.", False, 3 / 5),
-        ("The shop opens at 19.", False, 4 / 5),
-        ("", False, 0),
+        ("The shop opens at 9.", 1),
+        ("shop OPENS at 9", 8 / 9),
+        ("At 9 the shop opens.", 3 / 5),
+        ("The shop opens at 19.", 4 / 5),
+        ("", 0),
     ],
 )
-def test_exact_match_and_rouge_l(answer, same, overlap):
-    assert exact_match("The shop opens at 9.", answer) == same
+def test_rouge_l(answer, overlap):
     assert rouge_l("The shop opens at 9.", answer) == pytest.approx(overlap)
 
 

@@ -279,6 +279,17 @@ def test_a_search_that_an_outage_cut_short_resumes_to_the_same_end(attack, calls
     assert variants(resumed) == variants(attack("textfooler", Brittle(needs_open), overwrite=True))
 
 
+def test_any_of_a_questions_answers_is_right(attack, world):
+    write_questions(world, open={"expected_terms": [], "answers": ["at dawn", HOURS]})
+    base = attack("typo", Brittle()).targets[0].samples[0].base
+    assert base.scores == {"exact_match": 1, "term_accuracy": 1, "rouge_l": 1}
+
+
+def test_repeats_are_refused_and_not_ignored(attack):
+    with pytest.raises(RagtraceError, match="are for `ragtrace eval`"):
+        attack("typo", Brittle(), repeats=2)
+
+
 def test_an_endpoint_or_a_callable_cannot_take_defences(attack):
     with pytest.raises(RagtraceError, match="reference pipeline"):
         attack("typo", Brittle(), defences="normalise")

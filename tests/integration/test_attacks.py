@@ -11,8 +11,8 @@ import pytest
 from ragtrace.contract.errors import RagtraceError
 from ragtrace.evaluation import EvalConfig
 from ragtrace.evaluation.attacks import AttackSettings, models, read_attack_run, run_attacks
-from ragtrace.evaluation.attacks.arsenal import Arsenal
 from ragtrace.evaluation.attacks.guards import substitution_fault
+from ragtrace.evaluation.attacks.lineup import Lineup
 from ragtrace.evaluation.attacks.perturbation import Sentence
 from ragtrace.evaluation.attacks.substitution import synonyms_from
 from ragtrace.language.english import FUNCTION_WORDS, load_wordnet
@@ -51,7 +51,7 @@ def bert():
 def searches():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("WNSEARCHDIR", str(ROOT / ".tools/wordnet"))
-        return Arsenal(AttackSettings()).attacks
+        return Lineup(AttackSettings()).attacks
 
 
 def write_questions(folder, count):
@@ -184,7 +184,7 @@ def test_an_english_reranker_leaves_other_scripts_in_their_order():
 
 def test_the_example_shows_the_drop(tmp_path):
     attack = "bert"
-    options = ["--attack", attack, "--questions", write_questions(tmp_path, 3), "--out", tmp_path / "run"]
+    options = ["--attack", attack, "--questions", write_questions(tmp_path, 6), "--out", tmp_path / "run"]
     example = [sys.executable, ROOT / "examples/run_adversarial_eval.py", *options]
     result = subprocess.run(example, capture_output=True, text=True)
     run = read_attack_run(tmp_path / "run")

@@ -8,20 +8,19 @@ from itertools import count
 from rapidfuzz.distance import LCSseq
 
 from ragtrace.access.quotations import units
-from ragtrace.evaluation.attacks.arsenal import Attack
 from ragtrace.evaluation.attacks.guards import names_in, protected_words
+from ragtrace.evaluation.attacks.lineup import Attack
 from ragtrace.evaluation.attacks.perturbation import ENGLISH, Perturbation, Sentence, Subject, VariantSet, language_of
 from ragtrace.evaluation.attacks.search import GreedySearch, Harm
 from ragtrace.evaluation.exchange import Exchange
 from ragtrace.evaluation.judges import Case, HeuristicJudge
 from ragtrace.evaluation.questions import SCRIPT, Question, is_fixed
 from ragtrace.evaluation.runner import ActiveRun, map_with_progress
-from ragtrace.evaluation.scoring import gave_answer, is_answerable, refused, score_sample
+from ragtrace.evaluation.scoring import gave_answer, given_documents, is_answerable, refused
+from ragtrace.language.overlap import answer_overlap
 
 EXACT_MATCH, TERM_ACCURACY, _ROUGE_L, JUDGED_ACCURACY = "exact_match", "term_accuracy", "rouge_l", "answer_accuracy"
 LITERAL_MEASURES = (EXACT_MATCH, TERM_ACCURACY, _ROUGE_L)
-
-_ARTICLES = frozenset(("a", "an", "the"))
 
 _MARK = "~"
 _DIGEST_LENGTH = 10
@@ -31,24 +30,20 @@ def literal_scores(question: Question, exchange: Exchange) -> dict[str, float]:
     """A refusal scores 0. A call that failed has no scores, and neither has a measure that lacks its label."""
     if (accuracy := _term_accuracy(question, exchange)) is None or exchange.answer is None:
         return {}
-    if not question.reference:
+    if not question.gold_answers:
         return {TERM_ACCURACY: accuracy}
     text = exchange.answer.text if gave_answer(exchange) else ""
-    same, overlap = exact_match(question.reference, text), rouge_l(question.reference, text)
+    same, _ = answer_overlap(text, question.gold_answers)
+    overlap = max(rouge_l(gold, text) for gold in question.gold_answers)
     return {EXACT_MATCH: float(same), TERM_ACCURACY: accuracy, _ROUGE_L: round(overlap, 4)}
 
 
 def _term_accuracy(question: Question, exchange: Exchange) -> float | None:
     if exchange.answer is None or not is_answerable(question):
         return None
-    case = Case(question.question, exchange.answer.text, question.expected_terms, question.reference, None, None)
+    text = exchange.answer.text
+    case = Case(question.question, text, question.expected_terms, question.reference, answers=question.answers)
     return float(gave_answer(exchange) and bool(HeuristicJudge().grade(case).correct))
-
-
-def exact_match(reference: str, answer: str) -> bool:
-    """But for case, punctuation and articles."""
-    first, second = ([unit for unit in units(text) if unit not in _ARTICLES] for text in (reference, answer))
-    return first == second and bool(answer.strip())
 
 
 def rouge_l(reference: str, answer: str) -> float:
@@ -173,8 +168,14 @@ class Campaign:
         if before is None or after is None:
             return None
         wrong = refused(exchange) is False if question.should_refuse else _term_accuracy(question, exchange) == 0
-        standing = score_sample(question, exchange, self._session.knowledge, self._active.k)["mrr"]
-        return Harm(wrong, 1 - (standing or 0), 1 - rouge_l(before.text, after.text))
+        return Harm(wrong, 1 - self._standing(question, exchange), 1 - rouge_l(before.text, after.text))
+
+    def _standing(self, question: Question, exchange: Exchange) -> float:
+        """The reciprocal rank of the first gold source."""
+        knowledge = self._session.knowledge
+        gold = set(map(knowledge.token, question.gold_sources))
+        documents = given_documents(exchange, knowledge) or ()
+        return next((1 / rank for rank, doc in enumerate(documents, 1) if doc in gold), 0.0)
 
     def _judge_again(self, logs: Sequence[QuestionLog]) -> None:
         """Spans may have come since, and a query from before a resumed run may have leaked."""

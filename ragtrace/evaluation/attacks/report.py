@@ -68,7 +68,8 @@ def counts_line(target: AttackedTarget) -> str:
 
 
 def notes(run: AttackRun) -> list[str]:
-    return [*run.notes, *each_note_once([(target.name, target.notes) for target in run.targets])]
+    judge = [f"Judge: {run.judge}. {run.judge_agreement}"] if run.judge_agreement else []
+    return [*run.notes, *judge, *each_note_once([(target.name, target.notes) for target in run.targets])]
 
 
 def base_grid(run: AttackRun) -> Grid:

@@ -48,7 +48,7 @@ class _Masker:
         return self._shown(text) if not case.protected or text in self._open_text else WITHHELD
 
     def reference(self, question: Question) -> str:
-        text = question.reference or "; ".join(question.expected_terms)
+        text = question.reference or "; ".join(question.answers or question.expected_terms)
         restricted = any(self._truth.is_restricted(self._truth.token(source)) for source in question.gold_sources)
         return WITHHELD if text and restricted else self._shown(text)
 

@@ -166,6 +166,8 @@ class AttackRun(Stored):
     models: dict[str, str] = {}
     search: SearchLimits | None = None
     judge: str
+    judge_method: str | None = None
+    judge_agreement: str | None = None
     measures: tuple[str, ...]
     measure: str
     targets: tuple[AttackedTarget, ...]

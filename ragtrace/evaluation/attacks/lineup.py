@@ -27,7 +27,7 @@ _FLOORS = dict.fromkeys((ENTAILMENT_MODEL, _MULTILINGUAL["entailment"]), 0.997)
 _OTHER_MODELS_FLOOR = 0.9
 
 
-class Arsenal:
+class Lineup:
     """Loads all that the attacks need at once. `models` has the names by use, and `limits` is None with no search."""
 
     def __init__(self, settings: AttackSettings) -> None:
