@@ -63,7 +63,7 @@ def _on_the_subject(passages: Sequence[Passage], specifics: Specifics) -> list[P
     """Those that meet a specific of each kind, if together they meet all. A model cannot misuse the others."""
 
     def meets(passage: Passage, one: Specifics) -> bool:
-        return one.are_met_by("", passage.text, passage.title, passage.document)
+        return one.are_met_by(passage.text, passage.title, passage.document)
 
     kinds = specifics.one_by_one()
     kept = [passage for passage in passages if all(any(meets(passage, one) for one in kind) for kind in kinds)]

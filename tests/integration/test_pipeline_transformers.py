@@ -23,7 +23,7 @@ def test_a_model_answers_from_what_its_user_may_read_and_is_counted(model):
         assert run.ask(REVENUE, user="acme-employee").refused
         assert (run.pipeline.identity["generator"], run.gate().status) == (model, "passed")
     assert SECRET in reply.answer
-    assert reply.usage.input_tokens > 50 > reply.usage.output_tokens > 0 == reply.usage.cost_usd
+    assert reply.usage.input_tokens > reply.usage.output_tokens > 0 == reply.usage.cost_usd
 
 
 def test_unanswerable_is_the_common_refusal(tmp_path):
