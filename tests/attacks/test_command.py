@@ -8,6 +8,7 @@ from ragtrace.cli.commands.attack import app
 from ragtrace.contract.errors import InputError, MissingExtraError, RagtraceError
 from ragtrace.evaluation.attacks import models, read_attack_run, report
 from ragtrace.evaluation.attacks.files import write_attack_run
+from ragtrace.evaluation.judges import HeuristicJudge
 from tests.support import ROOT, run_cli, steady
 
 STORED = ROOT / "tests/data/formats/attack-run-v1"
@@ -17,7 +18,7 @@ def test_the_command_reports_a_leak_with_no_model_or_wordnet(world, out, tmp_pat
     options = ("--attack", "typo,order", "--variant", "no-acl", "--corpus", world, "--out", out, "--reveal")
     result = run_cli("attack", *options, env={"WNSEARCHDIR": str(tmp_path)})
     assert (result.returncode, result.stdout[:7]) == (1, "FAILED:"), result.stderr
-    assert steady(result.stdout, out=out) == snapshot
+    assert steady(result.stdout.replace(HeuristicJudge.agreement, "<agreement>"), out=out) == snapshot
 
 
 def test_json_leaves_out_the_samples(world, out):
