@@ -42,7 +42,7 @@ class Key:
         material = material.ljust(_SHA256_BLOCK_BYTES, b"\0")
         self._inner = hashlib.sha256(bytes(byte ^ 0x36 for byte in material))
         self._outer = hashlib.sha256(bytes(byte ^ 0x5C for byte in material))
-        self.id = self._sign("key\0")[:8]
+        self.id = self.token("key", "")[:8]
 
     @classmethod
     def from_env(cls) -> "Key":
@@ -51,17 +51,14 @@ class Key:
             raise RagtraceError(MISSING_KEY)
         return named_key(KEY_VARIABLE, secret)
 
-    def token(self, kind: Kind, value: str) -> str:
-        return self._sign(f"{kind}\0{unicodedata.normalize('NFC', value)}")
+    def token(self, kind: Kind | Literal["key"], value: str) -> str:
+        inner, outer = self._inner.copy(), self._outer.copy()
+        inner.update(f"{kind}\0{unicodedata.normalize('NFC', value)}".encode("utf-8", "surrogatepass"))
+        outer.update(inner.digest())
+        return outer.hexdigest()[:32]
 
     def digest(self, text: str) -> str:
         return self.token("text", sha256_hex(text))
-
-    def _sign(self, message: str) -> str:
-        inner, outer = self._inner.copy(), self._outer.copy()
-        inner.update(message.encode("utf-8", "surrogatepass"))
-        outer.update(inner.digest())
-        return outer.hexdigest()[:32]
 
     def __reduce__(self) -> tuple[type["Key"], tuple[str]]:
         return Key, (self._secret,)

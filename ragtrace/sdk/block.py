@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import wraps
-from typing import Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from opentelemetry.context import Context, attach, create_key, get_current
 from opentelemetry.trace import INVALID_SPAN, Span, get_current_span, set_span_in_context
@@ -22,51 +22,50 @@ class Scope:
     the garbage collector ends it, it replaces the context of whichever request happens to be running.
     """
 
-    __slots__ = ("_buried", "_previous", "ledger")
+    __slots__ = ("buried", "ledger", "previous")
 
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: Ledger, previous: Context) -> None:
         self.ledger = ledger
-        self._previous = get_current()
-        self._buried = False
-
-    def context_with(self, span: Span) -> Context:
-        return Context({**self._previous, _SPAN: span, _SCOPE: self})
+        self.previous = previous
+        self.buried = False
 
     def leave(self) -> None:
-        context = get_current()
-        top = _scope_of(context)
+        top: Any = get_current().get(_SCOPE)
         # Steps of the same request that a suspended generator left open are left with it.
-        while top is not None and top is not self and top.ledger is self.ledger:
-            top = _scope_of(top._previous)
-        if top is not self:
-            # Another request's block is on top. When that one leaves, it must not come back to this one.
-            self._buried = True
-            return
-        context = self._previous
-        while (below := _scope_of(context)) is not None and below._buried:
-            context = below._previous
+        while top is not self:
+            if top is None or top.ledger is not self.ledger:
+                # Another request's block is on top. When that one leaves, it must not come back to this one.
+                self.buried = True
+                return
+            top = top.previous.get(_SCOPE)
+        context = self.previous
+        below: Any = context.get(_SCOPE)
+        while below is not None and below.buried:
+            context = below.previous
+            below = context.get(_SCOPE)
         attach(context)
 
 
+def context_with(ledger: Ledger, span: Span) -> Context:
+    """The current context, with this span of this request on top."""
+    previous = get_current()
+    return Context({**previous, _SPAN: span, _SCOPE: Scope(ledger, previous)})
+
+
 def current_ledger() -> Ledger | None:
-    scope = _scope_of(get_current())
-    return scope.ledger if scope else None
+    scope = get_current().get(_SCOPE)
+    return scope.ledger if isinstance(scope, Scope) else None
 
 
 def parent_context(ledger: Ledger) -> Context:
     """The current one if it belongs to this request. In a pool's thread, say, it is empty, or another request's."""
     context = get_current()
-    scope = _scope_of(context)
+    scope: Any = context.get(_SCOPE)
     if scope is not None and scope.ledger is ledger:
         span = context.get(_SPAN)
         if span is ledger.span or get_current_span(context).get_span_context().trace_id == ledger.trace_id:
             return context
     return set_span_in_context(ledger.span, context)
-
-
-def _scope_of(context: Context) -> Scope | None:
-    scope = context.get(_SCOPE)
-    return scope if isinstance(scope, Scope) else None
 
 
 class Block:
@@ -95,15 +94,18 @@ class Block:
 
     def __enter__(self) -> Self:
         if self._span is not None and self._scope is None:
-            self._scope = Scope(self._ledger)
-            attach(self._scope.context_with(self._span))
+            previous = get_current()
+            self._scope = Scope(self._ledger, previous)
+            attach(Context({**previous, _SPAN: self._span, _SCOPE: self._scope}))
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         scope, self._scope = self._scope, None
         if scope is not None:
             scope.leave()
-        self.end(error)
+        if not self._ended:
+            self._ended = True
+            self._finish(error)
 
     async def __aenter__(self) -> Self:
         return self.__enter__()

@@ -17,6 +17,7 @@ _DEFAULT_FIELD = "doc_id"
 _METADATA_FIELDS = ("metadata", "meta", "payload")
 _TEXT_FIELDS = ("text", "page_content", "content", "document")
 _GUESSED_FIELDS = ("ref_doc_id", "id")
+_is_flat = frozenset(_METADATA_FIELDS).isdisjoint
 _ABSENT: Any = object()
 
 
@@ -39,6 +40,8 @@ def plain_id(value: object) -> str | None:
 
 def as_list(items: Any) -> list[Any] | None:
     """The members of a result, or a single thing as a list of one. None for an iterator, which reading would use up."""
+    if type(items) is list and len(items) != 2:
+        return items
     if _is_scored(items) and not _may_be_two_ids(items):
         return [items]
     if type(items) is list:
@@ -91,13 +94,17 @@ def _flatten(column: Any) -> list[Any]:
 class ChunkReader:
     def __init__(self, doc_id: DocId | None) -> None:
         self._function = doc_id if callable(doc_id) else None
+        self.takes_ids = self._function is None  # whether a string is its own document's id
         self._field = doc_id if isinstance(doc_id, str) else _DEFAULT_FIELD
         self._own_fields = (self._field, *(_GUESSED_FIELDS if doc_id is None else ()))
 
     def read(self, item: Any) -> tuple[str | None, str | None]:
         """A chunk's document id and text, each None if it has none. One that raises must not hide the others."""
-        if type(item) is str and self._function is None:
-            return item or None, None
+        if self.takes_ids:
+            if type(item) is str:
+                return item or None, None
+            if type(item) is dict and type(stated := item.get(self._field)) is str and _is_flat(item):
+                return stated or None, _text(item.get)
         doc_id = None
         try:
             chunk = item if type(item) is dict else _without_score(item)
@@ -111,7 +118,7 @@ class ChunkReader:
 
     def named(self, item: Any) -> str | None:
         """A member of a list of documents, where a plain id is the document's own and needs no `doc_id` function."""
-        return plain_id(item) or self.read(item)[0]
+        return (type(item) is not dict and plain_id(item)) or self.read(item)[0]
 
     @staticmethod
     def owner(item: Any, owner: DocId) -> object:

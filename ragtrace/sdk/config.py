@@ -1,7 +1,7 @@
 """What all requests of one recorder share."""
 
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from opentelemetry.trace import Tracer
 
@@ -14,6 +14,7 @@ from ragtrace.sdk.notices import Notices
 
 AttributeValues = dict[str, str | bool | int | list[str]]
 _CACHED_TOKENS = 16_384
+_LENGTH_NAMES = {name: name + names.LENGTH_SUFFIX for name in names.LIST_ATTRIBUTES} | {names.DOCS: names.COUNT}
 
 
 class RecorderConfig:
@@ -34,13 +35,15 @@ class RecorderConfig:
         self.fingerprints = fingerprints
         self.notices = Notices()
         self.token = lru_cache(_CACHED_TOKENS)(key.token)
+        self.doc_token = lru_cache(_CACHED_TOKENS)(partial(key.token, "doc"))
+        self._text_token = lru_cache(_CACHED_TOKENS)(partial(key.token, "text"))
         self._scanner = scanner
         if self.scans or fingerprints:
             escapings()  # now, so that no request has to import or compile anything
 
-    def chunk_digest(self, text: str) -> str:
+    def chunk_digests(self, texts: Iterable[str]) -> list[str]:
         # Cached by hash, so that the cache keeps no document in memory.
-        return self.token("text", sha256_hex(text))
+        return [*map(self._text_token, map(sha256_hex, texts))]
 
     def put_fingerprints(self, attributes: AttributeValues, name: str, texts: Iterable[str]) -> None:
         put_bounded(attributes, name, fingerprints(texts, self.key))
@@ -58,4 +61,4 @@ class RecorderConfig:
 def put_list(attributes: AttributeValues, name: str, values: list[str | None] | list[str]) -> None:
     """A None counts towards the length, so the gate sees both that one is missing and any leak among the rest."""
     attributes[name] = [*filter(None, values)]
-    attributes[names.COUNT if name == names.DOCS else name + names.LENGTH_SUFFIX] = len(values)
+    attributes[_LENGTH_NAMES[name]] = len(values)

@@ -5,7 +5,7 @@ from contextlib import suppress
 from threading import RLock
 from typing import Any
 
-from opentelemetry.trace import Link, Span, SpanContext, StatusCode, set_span_in_context
+from opentelemetry.trace import Span, SpanContext, StatusCode, set_span_in_context
 
 from ragtrace.contract import attributes as names
 from ragtrace.sdk.chunks import as_list
@@ -14,7 +14,9 @@ from ragtrace.sdk.notices import Notice
 from ragtrace.sdk.numbering import ProcessNumbering
 
 # Steps by span id.
-Frontier = dict[str, Link]
+Frontier = dict[str, SpanContext]
+
+_ONLY_TEXT = frozenset({str})
 
 
 class Chunk:
@@ -34,36 +36,37 @@ class Ledger:
     there is no `numbering`.
     """
 
+    outcome = "ok"
+    steps = 0
+    whole = True
+    block_ended = False
+    sealed = False
+    # For the framework integrations, which work out a prompt's documents and order from these and from `retrieved`.
+    checked = False
+    has_source = False
+    needs_source = False
+    listener: Any = None
+
     def __init__(
         self,
         config: RecorderConfig,
         span: Span,
+        trace_id: int,
         request_id: str,
-        *,
         recording: bool,
         numbering: Callable[[], ProcessNumbering] | None,
     ) -> None:
         self.config = config
         self.span = span
-        self.trace_id = span.get_span_context().trace_id
+        self.trace_id = trace_id
         self.request_id = request_id
         self.recording = recording
         self.attributes: AttributeValues = {names.STAGE: names.STAGE_REQUEST}
-        self.outcome = "ok"
-        self.block_ended = False
-        self.whole = True
-        self.steps = 0
-        # For the framework integrations, which work out a prompt's documents and order from these.
         self.retrieved: list[Chunk] = []
         self.retrieved_elsewhere: list[Chunk] = []
-        self.checked = False
-        self.has_source = False
-        self.needs_source = False
-        self.listener: Any = None
         self._numbering = numbering
         self._frontier: Frontier = {}
         self._holds = 1
-        self.sealed = False
         # Re-entrant, because the garbage collector may end an abandoned step at any point.
         self._lock = RLock()
 
@@ -71,8 +74,13 @@ class Ledger:
         with self._lock:
             self._holds += 1
 
-    def release(self) -> None:
+    def release(self, before: Iterable[str] = (), ended: Frontier | None = None) -> None:
+        """A step that has `ended` takes the place of those `before` it."""
         with self._lock:
+            if ended:
+                for span_id in before:
+                    self._frontier.pop(span_id, None)
+                self._frontier |= ended
             self._holds -= 1
             if self._holds or self.sealed:
                 return
@@ -103,6 +111,7 @@ class Ledger:
             return self._frontier.copy()
 
     def advance(self, before: Iterable[str], ended: Frontier, remote_steps: int = 0) -> None:
+        """For steps that another service has recorded."""
         with self._lock:
             self.steps += remote_steps
             for span_id in before:
@@ -125,23 +134,33 @@ class Ledger:
                 self.config.tracer.start_span(names.STAGE_RETRIEVAL, parent, attributes=attributes).end()
 
     def chunks(self, items: Any) -> list[Chunk]:
-        read, token = self.config.reader.read, self.config.token
-        chunks = []
+        config = self.config
+        if _are_ids(items) and config.reader.takes_ids:
+            return [Chunk(doc, None) for doc in map(config.doc_token, items)]
+        chunks, read, token = [], config.reader.read, config.doc_token
         for item in self.members(items):
             if type(item) is not Chunk:
                 doc_id, text = read(item)
-                item = Chunk(token("doc", doc_id) if doc_id else None, text)
+                item = Chunk(token(doc_id) if doc_id else None, text)
             # With fingerprints, the gate can tell a passage by its text.
-            if item.doc is None and not (item.text and self.config.fingerprints):
+            if item.doc is None and not (item.text and config.fingerprints):
                 self.mark_incomplete(Notice.NO_ID)
             chunks.append(item)
         return chunks
 
+    def docs_of(self, items: Any) -> list[str | None]:
+        """The documents of `chunks`, for a step that needs no more of them."""
+        if _are_ids(items) and self.config.reader.takes_ids:
+            return [*map(self.config.doc_token, items)]
+        return [chunk.doc for chunk in self.chunks(items)]
+
     def documents(self, items: Any) -> list[str | None]:
-        ids = [self.config.reader.named(item) for item in self.members(items)]
+        if _are_ids(items):
+            return [*map(self.config.doc_token, items)]
+        ids = [*map(self.config.reader.named, self.members(items))]
         if None in ids:
             self.mark_incomplete(Notice.NO_ID)
-        return [self.config.token("doc", doc_id) if doc_id else None for doc_id in ids]
+        return [self.config.doc_token(doc_id) if doc_id else None for doc_id in ids]
 
     def members(self, items: Any) -> list[Any]:
         """What cannot be read stands as one unknown member, never as an empty list."""
@@ -164,6 +183,10 @@ class Ledger:
                 end_span(self.span, self.attributes, failed=self.outcome == "error")
         except Exception:
             self._warn(Notice.INTERNAL)
+
+
+def _are_ids(items: Any) -> bool:
+    return type(items) is list and _ONLY_TEXT.issuperset(map(type, items)) and all(items)
 
 
 def end_span(span: Span, attributes: AttributeValues, *, failed: bool) -> None:

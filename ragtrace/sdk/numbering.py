@@ -21,7 +21,7 @@ class PerProcess(Generic[T]):
         self._values: dict[int, T] = {}
 
     def __call__(self) -> T:
-        return self.existing() or self._values.setdefault(os.getpid(), self._make())
+        return self._values.get(os.getpid()) or self._values.setdefault(os.getpid(), self._make())
 
     def existing(self) -> T | None:
         return self._values.get(os.getpid())

@@ -7,8 +7,10 @@ from typing import Any
 
 from opentelemetry.trace import (
     INVALID_SPAN,
+    INVALID_SPAN_CONTEXT,
     NonRecordingSpan,
     Span,
+    SpanContext,
     TracerProvider,
     get_current_span,
     get_tracer,
@@ -89,10 +91,9 @@ class Recorder:
         """
         if tell := on_request.get():
             tell()
-        span, numbering = self._begin(names.STAGE_REQUEST)
-        request_id = hex_id(span.get_span_context())
-        ledger = Ledger(self._config, span, request_id, recording=span.is_recording(), numbering=numbering)
-        if ledger.recording:
+        span, context, is_recording, numbering = self._begin(names.STAGE_REQUEST)
+        ledger = Ledger(self._config, span, context.trace_id, hex_id(context), is_recording, numbering)
+        if is_recording:
             self._sweep_at_exit()
             ledger.attributes.update(self._constants)
             try:
@@ -100,7 +101,8 @@ class Recorder:
                 if actor is not None or links is not None or audience is not None:
                     _put_sharing(ledger, actor, links, audience)
                 _put_query(ledger, query)
-                _put_labels(ledger.attributes, corpus_version, target)
+                if corpus_version is not None or target is not None:
+                    _put_labels(ledger.attributes, corpus_version, target)
                 if sample_id is not None:
                     ledger.attributes[names.SAMPLE_ID] = str(sample_id)
             except Exception:
@@ -119,7 +121,7 @@ class Recorder:
         call = carried or self._lost_call(current)
         if current.get_span_context().trace_id != call.trace_id:
             current = NonRecordingSpan(remote_context(call.trace_id, call.parent_id, sampled=call.sampled))
-        ledger = Ledger(self._config, current, call.request_id, recording=call.sampled, numbering=None)
+        ledger = Ledger(self._config, current, call.trace_id, call.request_id, recording=call.sampled, numbering=None)
         ledger.advance((), remote_frontier(call.trace_id, call.after))
         call.seen.tell(ledger)
         if ledger.recording:
@@ -146,10 +148,10 @@ class Recorder:
     def _unrecorded_route(self, route: str) -> None:
         """For the middleware. It is numbered like a request, so that it cannot be lost unseen either."""
         self._config.notices.warn(Notice.UNRECORDED_ROUTE)
-        span, numbering = self._begin(names.UNRECORDED_ROUTE)
+        span, _, is_recording, numbering = self._begin(names.UNRECORDED_ROUTE)
         try:
             attributes = numbering().end() | {names.UNRECORDED_ROUTE: route}
-            if span.is_recording():
+            if is_recording:
                 end_span(span, attributes, failed=False)
         except Exception:
             self._config.notices.warn(Notice.INTERNAL)
@@ -158,7 +160,8 @@ class Recorder:
         """For the middleware."""
         getattr(self._provider or get_tracer_provider(), "_ragtrace_server_stops", lambda: None)()
 
-    def _begin(self, name: str) -> tuple[Span, Callable[[], ProcessNumbering]]:
+    def _begin(self, name: str) -> tuple[Span, SpanContext, bool, Callable[[], ProcessNumbering]]:
+        """Starts a numbered span, and says whether it is recorded."""
         notices = self._config.notices
         numbering: Callable[[], ProcessNumbering] = self._own_numbering
         try:
@@ -168,15 +171,15 @@ class Recorder:
             span = self._config.tracer.start_span(name)
         except Exception:
             notices.warn(Notice.INTERNAL)
-            return INVALID_SPAN, numbering
-        context = span.get_span_context()
-        if not span.is_recording() and context == get_current_span().get_span_context():
+            return INVALID_SPAN, INVALID_SPAN_CONTEXT, False, numbering
+        context, is_recording = span.get_span_context(), span.is_recording()
+        if not is_recording and context == get_current_span().get_span_context():
             # A tracer that does nothing hands back its parent's context.
             notices.warn(Notice.NO_PROVIDER)
         elif not context.trace_flags.sampled:
             notices.warn(Notice.NOT_SAMPLED)
             numbering().sampled = True
-        return span, numbering
+        return span, context, is_recording, numbering
 
 
 def _scanner(secrets: Iterable[str]) -> SecretScanner:
@@ -238,13 +241,17 @@ def _identity_token(ledger: Ledger, kind: Kind, value: object) -> str | None:
     return ledger.config.token(kind, name)
 
 
+def _turns(query: object) -> list[str] | None:
+    turns = list(query) if isinstance(query, Sequence) else None
+    return turns if turns is not None and all(isinstance(turn, str) for turn in turns) else None
+
+
 def _put_query(ledger: Ledger, query: object) -> None:
     if query is None:
         return
     config = ledger.config
-    turns = [query] if isinstance(query, str) else list(query) if isinstance(query, Sequence) else [None]
-    texts = [turn for turn in turns if isinstance(turn, str)]
-    if len(texts) != len(turns):
+    texts = [query] if isinstance(query, str) else _turns(query)
+    if texts is None:
         config.notices.warn(Notice.BAD_QUERY)
     elif texts:
         ledger.attributes[names.QUERY] = config.key.digest(texts[-1])

@@ -4,7 +4,7 @@ import re
 from secrets import token_hex
 from typing import Any, NamedTuple, Self
 
-from opentelemetry.trace import Link, SpanContext, TraceFlags, get_current_span
+from opentelemetry.trace import SpanContext, TraceFlags, get_current_span
 
 from ragtrace.sdk.block import Block, parent_context, records
 from ragtrace.sdk.ledger import Chunk, Frontier, Ledger, hex_id
@@ -103,7 +103,7 @@ def remote_context(trace_id: int, span_id: str, *, sampled: bool = True) -> Span
 
 
 def remote_frontier(trace_id: int, span_ids: list[str]) -> Frontier:
-    return {span_id: Link(remote_context(trace_id, span_id)) for span_id in span_ids}
+    return {span_id: remote_context(trace_id, span_id) for span_id in span_ids}
 
 
 def _split(ids: str) -> list[str]:

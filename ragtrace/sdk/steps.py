@@ -18,6 +18,7 @@ from ragtrace.sdk.streams import AsyncStream, SyncStream, watch
 
 # OpenTelemetry's default limit. Links are for trace viewers; the gate reads `after`, which is never cut.
 _MAX_LINKS = 128
+_AFTER_LENGTH = names.AFTER + names.LENGTH_SUFFIX
 
 T = TypeVar("T")
 _UNSAID: Any = object()
@@ -27,13 +28,13 @@ class _Step(Block):
     _stage: ClassVar[str]
 
     def __init__(self, ledger: Ledger) -> None:
-        super().__init__(ledger)
+        self._ledger, self._ended = ledger, False
         self._attributes: AttributeValues = {names.STAGE: self._stage}
         if not ledger.recording:
             return
-        self._after = ledger.begin_step()
+        self._after = after = ledger.begin_step()
         try:
-            links = [*self._after.values()][-_MAX_LINKS:]
+            links = [*map(Link, [*after.values()][-_MAX_LINKS:])] if after else ()
             self._span = ledger.config.tracer.start_span(self._stage, parent_context(ledger), links=links)
             if not self._span.is_recording():
                 ledger.mark_incomplete(Notice.STEP_UNRECORDED)
@@ -51,24 +52,27 @@ class _Step(Block):
             self._describe(error)
         except Exception:
             ledger.mark_incomplete(Notice.INTERNAL)
+        span, attributes, ended = self._span, self._attributes, None
         try:
-            if self._span is not None:
-                self._attributes[names.REQUEST] = ledger.request_id
-                put_list(self._attributes, names.AFTER, list(self._after))
-                end_span(self._span, self._attributes, failed=isinstance(error, Exception))
-                context = self._span.get_span_context()
-                ledger.advance(self._after, {hex_id(context): Link(context)})
+            if span is not None:
+                attributes[names.REQUEST] = ledger.request_id
+                attributes[names.AFTER], attributes[_AFTER_LENGTH] = [*self._after], len(self._after)
+                end_span(span, attributes, failed=isinstance(error, Exception))
+                context = span.get_span_context()
+                ended = {hex_id(context): context}
         except Exception:
             ledger.mark_incomplete(Notice.INTERNAL)
         finally:
-            ledger.release()
+            ledger.release(self._after, ended)
 
     @records
     def _shown(self, chunks: Any) -> None:
         if chunks is None:
             self._ledger.mark_incomplete(Notice.NO_DOCUMENTS)
-        else:
+        elif self._ledger.config.fingerprints:
             self._put_chunks(self._ledger.chunks(chunks))
+        else:
+            put_list(self._attributes, names.DOCS, self._ledger.docs_of(chunks))
 
     def _put_chunks(self, chunks: list[Chunk]) -> list[Chunk]:
         """Returns those that stand in `docs`."""
@@ -87,13 +91,13 @@ class Check(_Step):
     """An access check. It must end before the retrieval that it guards begins."""
 
     _stage = names.STAGE_CHECK
+    _allows = False
+    _denies_all = False
+    _allowed: list[str | None] | None = None
+    _denied: list[str | None] | None = None
 
     def __init__(self, ledger: Ledger, cached: bool | None) -> None:
         super().__init__(ledger)
-        self._allows = False
-        self._denies_all = False
-        self._allowed: list[str | None] | None = None
-        self._denied: list[str | None] | None = None
         if cached is not None and (is_cached := as_flag(ledger, cached)) is not None:
             self._attributes[names.ACL_CACHED] = is_cached
 
@@ -138,7 +142,7 @@ class Retrieval(_Step):
 
     def __init__(self, ledger: Ledger, origin: str, content: bool) -> None:
         super().__init__(ledger)
-        self._content = as_flag(ledger, content) is not False
+        self._content = content is True or as_flag(ledger, content) is not False
         self._chunks: list[Chunk] | None = None
         self._excluded: list[str | None] | None = None
         self._owners: dict[int, str] = {}
@@ -178,10 +182,10 @@ class Retrieval(_Step):
         chunks = self._put_chunks(self._chunks or [])
         texts = [chunk.text for chunk in chunks if chunk.doc and chunk.text]
         if texts and len(texts) == len(chunks):
-            put_list(self._attributes, names.DIGESTS, list(map(self._ledger.config.chunk_digest, texts)))
+            put_list(self._attributes, names.DIGESTS, self._ledger.config.chunk_digests(texts))
         if self._excluded is not None:
             put_list(self._attributes, names.EXCLUDED, self._excluded)
-        if any(self._owners.values()):
+        if self._owners and any(self._owners.values()):
             owners = [self._owners.get(place, "") for place, chunk in enumerate(self._chunks or ()) if chunk.doc]
             self._attributes[names.OWNERS], self._attributes[names.OWNERS + names.LENGTH_SUFFIX] = owners, len(owners)
 
@@ -209,12 +213,14 @@ class Rerank(_Step):
 
 class Answer(_Step):
     _stage = names.STAGE_ANSWER
+    _cited: list[str | None] | None = None
+    _failed = False
 
     def __init__(self, ledger: Ledger, context: Any, prompt: Any = None) -> None:
         super().__init__(ledger)
+        # What was said in plain strings before any transcript. Most answers are one, and need none.
+        self._strings: list[str] = []
         self._transcripts: list[ReplyTranscript] = []
-        self._cited: list[str | None] | None = None
-        self._failed = False
         # One entry for the block and one for each stream. A list, because `pop` needs no lock.
         self._holds = [True]
         self._shown(context)
@@ -232,7 +238,9 @@ class Answer(_Step):
     @records
     def said(self, text: Any = _UNSAID, cited: Any = None, refused: bool | None = None) -> None:
         """Notes the answer's text, the documents that it cites, and whether it refused. Calls add up."""
-        if text is not _UNSAID:
+        if type(text) is str and not self._transcripts:
+            self._strings.append(text)
+        elif text is not _UNSAID:
             self._told(ReplyTranscript()).add(text)
         if cited is not None:
             self._cited = [*(self._cited or ()), *self._ledger.documents(cited)]
@@ -278,19 +286,21 @@ class Answer(_Step):
         config = self._ledger.config
         if self._cited is not None:
             put_list(self._attributes, names.CITED, self._cited)
-        transcripts = self._transcripts
-        if not transcripts:
+        strings, transcripts = self._strings, self._transcripts
+        if not (strings or transcripts):
             return
-        text = "".join([transcript.text for transcript in transcripts])
-        whole = all(transcript.whole for transcript in transcripts)
-        has_text = any(transcript.has_text for transcript in transcripts)
+        text, whole, has_text = "".join(strings), True, bool(strings)
+        if transcripts:
+            text += "".join([transcript.text for transcript in transcripts])
+            whole = all(transcript.whole for transcript in transcripts)
+            has_text = has_text or any(transcript.has_text for transcript in transcripts)
         if whole and has_text:
             self._attributes[names.ANSWER] = config.key.digest(text)
         reads = config.scans or config.fingerprints
         if not whole and (reads or not has_text):
             self._ledger.mark_incomplete(Notice.NO_TEXT)
         # Several calls may be drafts of one answer, or its parts.
-        passages = {text}.union(*map(ReplyTranscript.passages, transcripts)) if reads else ()
+        passages = {text, *strings}.union(*map(ReplyTranscript.passages, transcripts)) if reads else ()
         if config.scans and ((secrets := config.secrets_in(passages)) or whole):
             put_list(self._attributes, names.ANSWER_SECRETS, secrets)
         if config.fingerprints:

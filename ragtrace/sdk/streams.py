@@ -17,7 +17,7 @@ from weakref import ref
 from opentelemetry.context import Context, attach, get_current
 from opentelemetry.trace import Span
 
-from ragtrace.sdk.block import Scope
+from ragtrace.sdk.block import context_with
 from ragtrace.sdk.ledger import Ledger, outcome_of
 from ragtrace.sdk.notices import Notice
 
@@ -99,7 +99,7 @@ class _Stream(Generic[T]):
         self._on_piece = on_piece
         self._on_close = [on_close]
         # The source runs in a context of its own, which follows it between threads and never reaches the consumer.
-        self._context = Scope(ledger).context_with(span or ledger.span)
+        self._context = context_with(ledger, span or ledger.span)
         # For how many rounds nobody has asked for a piece. None while a piece is being made.
         self._idle_rounds: int | None = 0
         if ledger.recording:
