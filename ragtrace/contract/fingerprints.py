@@ -51,17 +51,21 @@ def _in_word(character: str) -> str:
 
 
 _SPLITTING = _Splitting()
+# The same for bytes, which are translated many times faster.
+_ASCII_SPLITTING = bytes(ord(_SPLITTING[code] or " ") for code in range(128)).ljust(256)
+_ASCII_UNSEEN = bytes(code for code in range(128) if not _SPLITTING[code])
 
 
 def kept_runs(text: str) -> set[bytes]:
     """Whether a run is kept depends on that run alone, so text that two documents share is known to be shared."""
-    words = unicodedata.normalize("NFD", unescaped(text).translate(_SPLITTING)).split()
+    text = unescaped(text)
+    if text.isascii():
+        return _spaced_runs(text.encode().translate(_ASCII_SPLITTING, _ASCII_UNSEEN).split())
+    words = unicodedata.normalize("NFD", text.translate(_SPLITTING)).split()
     joined = " ".join(words).encode()
-    starts = [0, *accumulate([len(word) + 1 for word in joined.split()])]
     if _KINDS.keys().isdisjoint(words):
-        weight, one_in = _SPACED
-        runs = [joined[start : end - 1] for start, end in zip(starts, starts[_RUN_WEIGHT // weight :], strict=False)]
-        return {run for run in runs if not crc32(run) % one_in}
+        return _spaced_runs(joined.split())
+    starts = [0, *accumulate([len(word) + 1 for word in joined.split()])]
     kinds = [_KINDS.get(word, _SPACED) for word in words]
     weights = [0, *accumulate([weight for weight, _ in kinds])]
     kept = set()
@@ -74,6 +78,15 @@ def kept_runs(text: str) -> set[bytes]:
     return kept
 
 
+def _spaced_runs(words: list[bytes]) -> set[bytes]:
+    weight, one_in = _SPACED
+    length = _RUN_WEIGHT // weight
+    if len(words) < length:
+        return set()
+    runs = map(b" ".join, zip(*[words[first:] for first in range(length)], strict=False))
+    return {run for run in runs if not crc32(run) % one_in}
+
+
 def fingerprints(texts: Iterable[str], key: Key) -> list[str]:
     """Sorted, since the order of the runs would say something of the text."""
     return sorted(signed_runs(key, set().union(*map(kept_runs, texts))))
@@ -81,7 +94,30 @@ def fingerprints(texts: Iterable[str], key: Key) -> list[str]:
 
 def passage(text: str, key: Key) -> str:
     """What stands for a passage that has no id: its digest, then its lowest fingerprints."""
-    return key.digest(text.strip()) + "".join(fingerprints([text], key)[:_SAMPLE])
+    return Fingerprinter(key).passage(text)
+
+
+class Fingerprinter:
+    """For texts that repeat each other, as a prompt repeats what was retrieved. It holds them, so keep it briefly."""
+
+    def __init__(self, key: Key) -> None:
+        self._key = key
+        self._of_text: dict[str, list[str]] = {}
+        self._of_run: dict[bytes, str] = {}
+
+    def fingerprints(self, texts: Iterable[str]) -> list[str]:
+        return sorted(set().union(*map(self._of, texts)))
+
+    def passage(self, text: str) -> str:
+        return self._key.digest(text.strip()) + "".join(sorted(self._of(text))[:_SAMPLE])
+
+    def _of(self, text: str) -> list[str]:
+        if text not in self._of_text:
+            runs = kept_runs(text)
+            if new := runs.difference(self._of_run):
+                self._of_run.update(zip(new, signed_runs(self._key, new), strict=True))
+            self._of_text[text] = [self._of_run[run] for run in runs]
+        return self._of_text[text]
 
 
 def parts_of_passage(written: str) -> tuple[str, list[str]]:

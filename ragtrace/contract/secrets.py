@@ -51,7 +51,6 @@ def _utf8(prefix: str) -> str:
 _BYTES = _utf8(r"\\x") + r"|\\3[0-6][0-7](?:\\2[0-7]{2}){1,3}"
 
 
-@lru_cache(_CACHED_ESCAPES)
 def _from_str(escape: str) -> str:
     if len(escape) == 2:
         return _CONTROLS.get(escape[1], escape[1])
@@ -67,7 +66,10 @@ def _from_bytes(escape: str) -> str:
 
 
 class _Escaping(NamedTuple):
-    """`mark` is in every escape, and is quick to look for. A text without `sign` needs no reading of this kind."""
+    """`mark` is in every escape, and is quick to look for. A text without `sign` needs no reading of this kind.
+
+    `escape` is one group, so that splitting by it keeps the escapes.
+    """
 
     mark: str
     sign: re.Pattern[str]
@@ -75,8 +77,9 @@ class _Escaping(NamedTuple):
     meaning: Callable[[str], str]
 
     def undo(self, text: str) -> str:
-        meaning = self.meaning
-        return self.escape.sub(lambda match: meaning(match[0]), text)
+        parts = self.escape.split(text)
+        parts[1::2] = map(self.meaning, parts[1::2])
+        return "".join(parts)
 
 
 @cache
@@ -84,17 +87,20 @@ def escapings() -> tuple[_Escaping, ...]:
     """Made on first use, since most programs that load this module never meet an escape."""
     import html
 
-    in_str = re.compile(_BACKSLASHED)
-    in_html = re.compile(rf"&(?:#[0-9]{{1,32}}|#[xX]{_HEX}{{1,32}}|[A-Za-z][A-Za-z0-9]{{1,31}});?")
-    in_url = re.compile(f"{_utf8('%')}|%[0-7]{_HEX}")
+    def escaping(mark: str, escape: str, meaning: Callable[[str], str], sign: str = "") -> _Escaping:
+        pattern = re.compile(f"({escape})")
+        return _Escaping(mark, re.compile(sign) if sign else pattern, pattern, lru_cache(_CACHED_ESCAPES)(meaning))
+
+    in_html = rf"&(?:#[0-9]{{1,32}}|#[xX]{_HEX}{{1,32}}|[A-Za-z][A-Za-z0-9]{{1,31}});?"
+    in_url = f"{_utf8('%')}|%[0-7]{_HEX}"
     return (
-        _Escaping("\\", in_str, in_str, _from_str),
+        escaping("\\", _BACKSLASHED, _from_str),
         # `\xc3\xa9` is two characters in a str and one in bytes.
-        _Escaping("\\", re.compile(_BYTES), re.compile(f"{_BYTES}|{_BACKSLASHED}"), _from_bytes),
-        _Escaping("&", in_html, in_html, html.unescape),
-        _Escaping("%", in_url, in_url, unquote),
+        escaping("\\", f"{_BYTES}|{_BACKSLASHED}", _from_bytes, sign=_BYTES),
+        escaping("&", in_html, html.unescape),
+        escaping("%", in_url, unquote),
         # Only in a form or a query is a plus a space.
-        _Escaping("+", re.compile(rf"%{_HEX}{{2}}|\w=[^\s&=+]*\+"), re.compile(rf"{in_url.pattern}|\+"), unquote_plus),
+        escaping("+", rf"{in_url}|\+", unquote_plus, sign=rf"%{_HEX}{{2}}|\w=[^\s&=+]*\+"),
     )
 
 
@@ -135,10 +141,14 @@ def _changes(text: str, escaping: _Escaping) -> list[tuple[int, int, int, int]]:
     return changes
 
 
+def _may_be_escaped(text: str) -> bool:
+    return "\\" in text or "&" in text or "%" in text or "+" in text
+
+
 def readings(text: str) -> list[Reading]:
     """`text`, and what it says under each layer of escaping, in any order. Which is meant is unknown, so all count."""
     found = [Reading(text)]
-    if "\\" not in text and "&" not in text and "%" not in text and "+" not in text:
+    if not _may_be_escaped(text):
         return found
     layer, seen = found, {text}
     for _ in range(_MAX_LAYERS):
@@ -232,6 +242,9 @@ class SecretScanner:
     def find(self, text: str) -> set[str]:
         """The secrets that `text` holds, as they were listed."""
         if self._automaton is None:
+            return set()
+        # Most texts hold neither an escape nor anything like a secret.
+        if not _may_be_escaped(text) and next(self._automaton.iter(_fold_decomposed(text)), None) is None:
             return set()
         return {secret for each in readings(text) for _, _, secrets in self._matches(each.text) for secret in secrets}
 

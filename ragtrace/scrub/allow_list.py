@@ -1,7 +1,7 @@
 """The attributes that may be stored: ours when well formed, and of others the labels that describe code, never data."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from ragtrace.contract import attributes as attr
@@ -129,18 +129,46 @@ def is_stand_in(value: Any) -> bool:
     return type(value) is str and _STAND_IN.fullmatch(value) is not None
 
 
-_token, _span_id, _key_id = _text("[0-9a-f]{32}"), _text("[0-9a-f]{16}"), _text("[0-9a-f]{8}")
-_user = _text(f"[0-9a-f]{{32}}|{attr.ANONYMOUS}|{attr.ERASED}")
+class ListOf:
+    """A list whose items all match a pattern that takes no line break."""
+
+    def __init__(self, pattern: str) -> None:
+        self._is_item = _text(pattern)
+        self._are_items = re.compile(f"(?:(?:{pattern})\n)*+").fullmatch
+
+    @classmethod
+    def choices(cls, choices: Iterable[str]) -> "ListOf":
+        return cls("|".join(map(re.escape, choices)))
+
+    def is_well_formed(self, value: Any) -> object:
+        """One match for the whole list, which may hold thousands of fingerprints."""
+        if type(value) is not list:
+            return False
+        try:
+            lines = "\n".join([*value, ""])
+        except TypeError:
+            return False
+        return self._are_items(lines) and lines.count("\n") == len(value)
+
+    def scrub(self, value: Any, key: Key) -> Any:
+        """Well-formed items stay, so that one bad item cannot hide a leak."""
+        if type(value) is not list:
+            return stand_in(value, key)
+        return [item if self._is_item(item) else stand_in(item, key) for item in value]
+
+
+_TOKEN, _SPAN_ID = "[0-9a-f]{32}", "[0-9a-f]{16}"
+_USER = f"{_TOKEN}|{attr.ANONYMOUS}|{attr.ERASED}"
 
 SCALARS: dict[str, _Check] = {
     **dict.fromkeys((*attr.INTEGER_ATTRIBUTES, f"{_BY_CONTENT}.fingerprints", f"{_BY_CONTENT}.chunks"), _is_number),
     **dict.fromkeys(attr.BOOLEAN_ATTRIBUTES, _is_flag),
-    **dict.fromkeys((attr.TENANT, attr.QUERY, attr.ANSWER, attr.SCRUB_NAME), _token),
+    **dict.fromkeys((attr.TENANT, attr.QUERY, attr.ANSWER, attr.SCRUB_NAME), _text(_TOKEN)),
     **dict.fromkeys((attr.STAGE, attr.FOREIGN_STAGE), _one_of(_STAGES)),
-    **dict.fromkeys((attr.KEY_ID, attr.FOREIGN_KEY_ID), _key_id),
-    **dict.fromkeys((attr.USER, attr.FOREIGN_USER), _user),
-    **dict.fromkeys((attr.REQUEST, attr.SEQUENCE_ID), _span_id),
-    attr.ACTOR: _text(f"[0-9a-f]{{32}}|{attr.ERASED}"),
+    **dict.fromkeys((attr.KEY_ID, attr.FOREIGN_KEY_ID), _text("[0-9a-f]{8}")),
+    **dict.fromkeys((attr.USER, attr.FOREIGN_USER), _text(_USER)),
+    **dict.fromkeys((attr.REQUEST, attr.SEQUENCE_ID), _text(_SPAN_ID)),
+    attr.ACTOR: _text(f"{_TOKEN}|{attr.ERASED}"),
     attr.CHECKPOINT: _one_of(attr.CHECKPOINTS),
     attr.SCRUB_INSTRUMENTATION: _one_of(INSTRUMENTATIONS),
     attr.SCRUB_CALL: _one_of(CALLS),
@@ -152,17 +180,16 @@ SCALARS: dict[str, _Check] = {
     attr.VERDICT: _one_of({verdict.value for verdict in Verdict}),
     UNKNOWN: is_stand_in,
 }
-LIST_ITEMS: dict[str, _Check] = {
-    **dict.fromkeys(attr.LIST_ATTRIBUTES, _token),
-    **dict.fromkeys(attr.FINGERPRINT_ATTRIBUTES, _text(f"[0-9a-f]{{{DIGITS}}}")),
-    **dict.fromkeys((attr.PASSAGES, attr.FOREIGN_PASSAGES, attr.FOREIGN_DIGESTS), _text(PASSAGE_PATTERN)),
-    attr.FOREIGN_CHUNKS: _text("[0-9a-f]{64}"),
-    attr.AFTER: _span_id,
-    attr.AUDIENCE: _user,
-    attr.OWNERS: _text(f"([0-9a-f]{{32}}|{attr.ERASED})?"),
-    attr.FOREIGN_FAULTS: _one_of(FAULTS),
-    **dict.fromkeys((f"{attr.VERDICT}.leaked_docs", f"{_BY_CONTENT}.docs"), _token),
-    **dict.fromkeys((f"{attr.VERDICT}.leak_stages", f"{_BY_CONTENT}.stages"), _one_of(set(STAGES))),
+LISTS: dict[str, ListOf] = {
+    **dict.fromkeys((*attr.LIST_ATTRIBUTES, f"{attr.VERDICT}.leaked_docs", f"{_BY_CONTENT}.docs"), ListOf(_TOKEN)),
+    **dict.fromkeys(attr.FINGERPRINT_ATTRIBUTES, ListOf(f"[0-9a-f]{{{DIGITS}}}")),
+    **dict.fromkeys((attr.PASSAGES, attr.FOREIGN_PASSAGES, attr.FOREIGN_DIGESTS), ListOf(PASSAGE_PATTERN)),
+    attr.FOREIGN_CHUNKS: ListOf(2 * _TOKEN),
+    attr.AFTER: ListOf(_SPAN_ID),
+    attr.AUDIENCE: ListOf(_USER),
+    attr.OWNERS: ListOf(f"{_TOKEN}|{attr.ERASED}|"),
+    attr.FOREIGN_FAULTS: ListOf.choices(FAULTS),
+    **dict.fromkeys((f"{attr.VERDICT}.leak_stages", f"{_BY_CONTENT}.stages"), ListOf.choices(STAGES)),
 }
 
 
@@ -178,12 +205,3 @@ def scrub_scalar(value: Any, key: Key) -> Any:
     if type(value) is list and len(value) == 1 and is_stand_in(value[0]):
         return value
     return [stand_in([value], key)]
-
-
-def scrub_list(value: Any, check: _Check, key: Key) -> Any:
-    """Well-formed items stay, so that one bad item cannot hide a leak."""
-    if type(value) is not list:
-        return stand_in(value, key)
-    if all(map(check, value)):
-        return value
-    return [item if check(item) else stand_in(item, key) for item in value]

@@ -41,6 +41,7 @@ class PlainText:
         # Texts are remembered only once they are known to be short.
         self._is_plain = lru_cache(_REMEMBERED)(self._check_plain)
         self._is_code = lru_cache(_REMEMBERED)(self._check_code)
+        self._is_kept_scope = lru_cache(_REMEMBERED)(self._check_scope)
         self._names_an_id = lru_cache(_REMEMBERED)(self._check_for_id)
 
     def holds_secret(self, text: str) -> bool:
@@ -65,8 +66,7 @@ class PlainText:
         return name in allow_list.NUMBERS and type(value) in (int, float)
 
     def scope(self, name: str) -> str:
-        is_library = self.is_plain(name) and allow_list.is_known_library(name) and not self._names_an_id(name)
-        return name if is_library or self.is_code(name) else ""
+        return name if len(name) <= MAX_LENGTH and self._is_kept_scope(name) else ""
 
     def name(self, name: str, route: str | None = None) -> str:
         """The name of a span or an event, or as much of it as is safe. `route` is the span's kept `http.route`."""
@@ -88,6 +88,10 @@ class PlainText:
 
     def _check_code(self, text: str) -> bool:
         return is_code(text) is not None and not self._names_an_id(text) and not self.holds_secret(text)
+
+    def _check_scope(self, name: str) -> bool:
+        is_library = self.is_plain(name) and allow_list.is_known_library(name) and not self._names_an_id(name)
+        return bool(is_library) or self.is_code(name)
 
     def _check_for_id(self, text: str) -> bool:
         """Whether some words in a row spell an id, however they are joined: `askJohnDoe` holds `john.doe`."""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import cache
 from typing import Any
 
 from msgspec.structs import replace
@@ -9,6 +10,7 @@ from msgspec.structs import replace
 from ragtrace.access import Manifests
 from ragtrace.contract import attributes as attr
 from ragtrace.contract.errors import RagtraceError
+from ragtrace.contract.fingerprints import Fingerprinter
 from ragtrace.contract.tokens import MISSING_KEY, Key, is_token
 from ragtrace.contract.verdicts import Verdict
 from ragtrace.gates.foreign import known_to
@@ -16,14 +18,14 @@ from ragtrace.gates.plaintext import span_texts
 from ragtrace.gates.policy import Policy
 from ragtrace.gates.rulebook import load_rules
 from ragtrace.scrub.allow_list import (
-    LIST_ITEMS,
+    LISTS,
     MAX_LENGTH,
     PLAIN_NAMES,
     ROUTE,
     SCALARS,
     UNKNOWN,
     VERDICT_RULES,
-    scrub_list,
+    ListOf,
     scrub_scalar,
     stand_in,
 )
@@ -63,9 +65,10 @@ class Scrubber:
         self._keep_span_names = frozenset(keep_span_names)
         self._scanner = manifests.scanner if manifests and manifests.plain_secrets() is not None else None
         self._plain = PlainText(self._scanner, manifests)
-        self._scalars = SCALARS | dict.fromkeys(PLAIN_NAMES, self._plain.is_plain)
         self._rules = frozenset(load_rules(self._policy))
-        self._list_items = LIST_ITEMS | {VERDICT_RULES: lambda rule: type(rule) is str and rule in self._rules}
+        self._lists = LISTS | {VERDICT_RULES: ListOf.choices(self._rules)}
+        self._checks = SCALARS | dict.fromkeys(PLAIN_NAMES, self._plain.is_plain)
+        self._checks |= {name: kind.is_well_formed for name, kind in self._lists.items()}
 
     def scrub(self, spans: Iterable[Span]) -> list[Span]:
         spans = list(spans)
@@ -73,7 +76,7 @@ class Scrubber:
         # The spans of a batch share a few resources, so each is scrubbed and searched once.
         resources: dict[int, tuple[Attributes, set[str] | None]] = {}
         # Frameworks repeat one prompt in many attributes and spans.
-        known = known_to(self._manifests, self._policy)
+        known = known_to(self._manifests, self._policy)._replace(fingerprinter=cache(Fingerprinter))
         find = known.secrets
         scrubbed = []
         for span in spans:
@@ -82,9 +85,26 @@ class Scrubber:
                 lost = len(kept) < len(span.resource)
                 found = _secrets_in(Span("", "", resource=span.resource), find) if lost else None
                 resources[id(span.resource)] = kept, found
-            key = key_of_trace.get(span.trace_id, self._key)
-            scrubbed.append(self._span(span, key, known, *resources[id(span.resource)]))
+            resource, resource_secrets = resources[id(span.resource)]
+            if resource_secrets is None and self._is_clean(span):
+                scrubbed.append(span)
+            else:
+                key = key_of_trace.get(span.trace_id, self._key)
+                scrubbed.append(self._span(span, key, known, resource, resource_secrets))
         return scrubbed
+
+    def _is_clean(self, span: Span) -> bool:
+        """Whether it is as the SDK makes it. Most spans are, and need no copy."""
+        if span.attributes.get(attr.STAGE) != span.name or span.events or span.status_message:
+            return False
+        checks = self._checks
+        for name, value in span.attributes.items():
+            if name not in checks or not checks[name](value):
+                return False
+        for link in span.links:
+            if link.attributes:
+                return False
+        return not span.scope or self._plain.scope(span.scope) == span.scope
 
     def _keys_in_use(self, spans: list[Span]) -> dict[str, Key]:
         """During a rotation, tokens need their request's key. Its span may come later: then the service's last one."""
@@ -144,10 +164,10 @@ class Scrubber:
         kept: Attributes = {}
         unknown = []
         for name, value in attributes.items():
-            if check := self._scalars.get(name):
-                kept[name] = value if check(value) else scrub_scalar(value, self._key)
-            elif check := self._list_items.get(name):
-                kept[name] = scrub_list(value, check, self._key)
+            if check := self._checks.get(name):
+                if not check(value):
+                    value = (self._lists[name].scrub if name in self._lists else scrub_scalar)(value, self._key)
+                kept[name] = value
             elif name.startswith(attr.PREFIX):
                 unknown.append(repr((name, value)))
             elif self._allows(name, value):

@@ -10,7 +10,7 @@ from ragtrace.contract.errors import RagtraceError
 from ragtrace.contract.tokens import Key
 from ragtrace.gates import Gate, Policy, load_policy
 from ragtrace.gates.verdict_span import verdict_span
-from ragtrace.scrub.allow_list import LIST_ITEMS, PLAIN_NAMES, SCALARS
+from ragtrace.scrub.allow_list import LISTS, PLAIN_NAMES, SCALARS
 from ragtrace.store.codec import by_trace
 from ragtrace.traces.formats import otlp_proto
 from ragtrace.traces.span import Event, Link, Span
@@ -55,7 +55,7 @@ def test_scrubbed_spans_get_the_findings_of_the_raw_file(folder, case):
     assert not [word for word in ("CANARY", "fin-001", "u-emp", "48.2 million", "'ada'") if word in repr(scrubbed)]
 
 
-OURS = sorted({*SCALARS, *LIST_ITEMS, "ragtrace.note", f"ragtrace.{TEXT}"})
+OURS = sorted({*SCALARS, *LISTS, "ragtrace.note", f"ragtrace.{TEXT}"})
 TOKENS = st.sampled_from([KEY.token("doc", "fin-001"), KEY.token("user", "u-emp"), KEY.id, "request", "allow", ""])
 VALUES = st.recursive(
     st.sampled_from([TEXT, f"{TEXT}!", None, True, 0, 1, 3, 1.0, 1.5]) | TOKENS,

@@ -1,17 +1,16 @@
 """Spans of other instrumentation, read as steps and text, and turned into tokens and fingerprints."""
 
 from collections.abc import Callable, Iterable
-from functools import cache, partial
+from functools import partial
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ragtrace.contract import attributes as names
 from ragtrace.contract.errors import RagtraceError
-from ragtrace.contract.fingerprints import fingerprints, passage, put_bounded
+from ragtrace.contract.fingerprints import Fingerprinter, put_bounded
 from ragtrace.contract.tokens import KEY_VARIABLE, Key
 from ragtrace.traces.conventions.calls import USER_KEYS, delivers_nothing, recognise
 from ragtrace.traces.conventions.reading import SpanReading, read_span
-from ragtrace.traces.conventions.shapes import Shapes
 from ragtrace.traces.conventions.steps import (
     DROPPED,
     NO_ID,
@@ -47,9 +46,11 @@ class Known(NamedTuple):
     secrets: Callable[[str], set[str]] | None = None
     user_attribute: str | None = None
     wants_fingerprints: bool = False
+    fingerprinter: Callable[[Key], Fingerprinter] = Fingerprinter  # the spans of a batch may share one
 
 
 _NOTHING_KNOWN = Known()
+_NOTHING_READ = SpanReading(None)
 
 
 def foreign_attributes(
@@ -59,16 +60,15 @@ def foreign_attributes(
     attributes = span.attributes
     if own := {name: value for name, value in attributes.items() if name.startswith(names.FOREIGN_PREFIX)}:
         return own
-    shapes = Shapes(doc_id_field, cache(lambda name: key is not None and known.lists(key.token("doc", name))))
     step = _step(span, doc_id_field)
     if known.wants_fingerprints and key is None and _may_have_text(span):
         raise RagtraceError(_NEEDS_KEY)
-    reading = read_span(span, step, shapes) if key else SpanReading(step)
+    reading = read_span(span, step, doc_id_field, partial(_is_listed, key, known)) if key else SpanReading(step)
     named = list(_users(attributes, known.user_attribute))
     users = [user for user in named if user]
     # An unusable name beside a usable one may be another user's.
     faults = {TWO_USERS} if len(set(named)) > 1 else set()
-    result = _content(reading, key, known) if key else {}
+    result = _content(reading, key, known) if key and reading != _NOTHING_READ else {}
     if step := reading.step:
         result[names.FOREIGN_STAGE] = step.stage
         faults |= step.faults | ({NO_ID} if step.passages and not key else set())
@@ -82,6 +82,10 @@ def foreign_attributes(
     if faults and result:
         result[names.FOREIGN_FAULTS] = sorted(faults)
     return result
+
+
+def _is_listed(key: Key, known: Known, name: str) -> bool:
+    return known.lists(key.token("doc", name))
 
 
 def _required(key: Key | None) -> Key:
@@ -98,7 +102,8 @@ def _may_have_text(span: Span) -> bool:
 
 def _users(attributes: Attributes, user_attribute: str | None) -> Iterable[str | None]:
     for name in (user_attribute,) if user_attribute else _USER_KEYS:
-        value: Any = attributes.get(name)
+        if (value := attributes.get(name)) is None:
+            continue
         # MLflow writes every value as JSON.
         if type(value) is str and value.startswith('"') and any(it.startswith("mlflow.") for it in attributes):
             value = parsed(value)
@@ -107,20 +112,20 @@ def _users(attributes: Attributes, user_attribute: str | None) -> Iterable[str |
 
 
 def _content(reading: SpanReading, key: Key, known: Known) -> Attributes:
-    doc = partial(key.token, "doc")
+    doc, fingerprinter = partial(key.token, "doc"), known.fingerprinter(key)
     result: Attributes = {}
     lists = {
-        names.FOREIGN_DIGESTS: sorted({passage(text, key) for text in reading.whole_texts}),
+        names.FOREIGN_DIGESTS: sorted(set(map(fingerprinter.passage, reading.whole_texts))),
         names.FOREIGN_CHUNKS: sorted({doc(chunk) + doc(owner) for chunk, owner in reading.chunks}),
         names.FOREIGN_PROMPT_DOCS: sorted(map(doc, reading.prompt_docs)),
-        names.FOREIGN_PASSAGES: [passage(text, key) for text in reading.step.passages] if reading.step else [],
+        names.FOREIGN_PASSAGES: list(map(fingerprinter.passage, reading.step.passages)) if reading.step else [],
     }
     for name, texts in reading.texts.items():
         if known.secrets:
             secrets = set().union(*map(known.secrets, texts))
             lists[names.FOREIGN_SECRETS[name]] = sorted(key.token("secret", secret) for secret in secrets)
         # An empty list says that a call's text was checked.
-        found = fingerprints(texts, key) if known.wants_fingerprints else None
+        found = fingerprinter.fingerprints(texts) if known.wants_fingerprints else None
         if found or (found is not None and reading.call):
             put_bounded(result, names.FOREIGN_FINGERPRINTS[name], found)
     if reading.is_query_cut and known.wants_fingerprints:

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple
 
 from ragtrace.contract import attributes as attr
@@ -105,8 +106,9 @@ _KNOWN = (
 )
 _DATABASE = "OpenTelemetry database"
 _DATABASE_KINDS = ("db.system", "db.system.name")
-_ANY_PREFIX = tuple(prefix for known in _KNOWN for prefix in known.prefixes)
-_ANY_SCOPE = tuple(scope for known in _KNOWN for scope in known.scopes)
+# The beginnings of names that tell something. No more of a name than the longest of them is remembered.
+_STARTS = tuple({start for known in _KNOWN for start in (*known.prefixes, *known.calls)})
+_TELLING_LENGTH = max(map(len, (*_STARTS, *(scope for known in _KNOWN for scope in known.scopes))))
 
 _TEMPLATED = re.compile(r"\{|(?<=:) ")
 _OTHER = "other"
@@ -134,17 +136,12 @@ def recognise(span: Span) -> Recognised | None:
     if type(kept := attributes.get(attr.SCRUB_INSTRUMENTATION)) is str and kept in INSTRUMENTATIONS:
         call = attributes.get(attr.SCRUB_CALL)
         return Recognised(kept, call if type(call) is str and call in CALLS else "")
-    present = _present(span)
+    present, shown = _signs(span)
     kinds = _kinds(span, present)
     calls = list(map(_call_of, kinds))
     # Some write a chain's input and output under the names of a model's.
     is_frame = any(kind.lower() in _FRAMES for kind in kinds)
-    calls += [
-        call
-        for known in present
-        for start, call in known.calls.items()
-        if any(name.startswith(start) for name in attributes) and not (is_frame and call == MODEL)
-    ]
+    calls += [call for call in shown if not (is_frame and call == MODEL)]
     calls += [_call_of(span.name) for known in present if known.named_by_code]
     if any(_call_of(attributes[name]) == VECTOR_STORE for name in _DATABASE_KINDS if name in attributes):
         return Recognised(present[0].name if present else _DATABASE, VECTOR_STORE)
@@ -154,27 +151,41 @@ def recognise(span: Span) -> Recognised | None:
 
 def delivers_nothing(span: Span) -> bool:
     """Whether a call only embeds or stores text, which shows it to nobody."""
-    kinds = _kinds(span, _present(span))
+    kinds = _kinds(span, _signs(span).present)
     # A search may go by embeddings: Haystack has an `InMemoryEmbeddingRetriever`, and LangSmith calls any retrieval so.
     is_search = any(_call_of(kind) in (RETRIEVER, RERANKER) for kind in kinds)
     return not is_search and any(not _WRITES.isdisjoint(words_of(kind)) for kind in kinds)
 
 
 def builds_prompt(span: Span) -> bool:
-    kinds = _kinds(span, _present(span))
+    kinds = _kinds(span, _signs(span).present)
     return "prompt" in kinds or any("PromptBuilder" in name for name in (span.name, *kinds))
 
 
-def _present(span: Span) -> list[_Instrumentation]:
-    names = [name for name in span.attributes if name.startswith(_ANY_PREFIX)]
-    return [
-        known
-        for known in (_KNOWN if names or span.scope.startswith(_ANY_SCOPE) else ())
-        if span.scope.startswith(known.scopes) or any(name.startswith(known.prefixes) for name in names)
-    ]
+class _Signs(NamedTuple):
+    """What the scope and the names of the attributes show, whatever the values."""
+
+    present: tuple[_Instrumentation, ...]
+    calls: tuple[str, ...]
 
 
-def _kinds(span: Span, present: list[_Instrumentation]) -> list[str]:
+def _signs(span: Span) -> _Signs:
+    heads = {name[:_TELLING_LENGTH] for name in span.attributes if name.startswith(_STARTS)}
+    return _signs_of(frozenset().union(*map(_starts_of, heads)), span.scope[:_TELLING_LENGTH])
+
+
+@lru_cache(4096)
+def _starts_of(name: str) -> tuple[str, ...]:
+    return tuple(filter(name.startswith, _STARTS))
+
+
+@lru_cache(1024)
+def _signs_of(starts: frozenset[str], scope: str) -> _Signs:
+    present = tuple(each for each in _KNOWN if scope.startswith(each.scopes) or not starts.isdisjoint(each.prefixes))
+    return _Signs(present, tuple(call for known in present for start, call in known.calls.items() if start in starts))
+
+
+def _kinds(span: Span, present: tuple[_Instrumentation, ...]) -> list[str]:
     """Of a template, the fixed beginning: the rest of `Turn {turn} for agent Retriever` is the application's."""
     kinds = (span.attributes.get(name) for known in present for name in known.kinds)
     return [_TEMPLATED.split(kind, 1)[0] for kind in kinds if type(kind) is str]
@@ -193,5 +204,9 @@ def _plainly_named_call(span: Span) -> str:
 
 
 def _call_of(kind: object) -> str:
-    words = kind[:200].lower() if type(kind) is str else ""
+    return _call_in(kind[:200].lower()) if type(kind) is str else ""
+
+
+@lru_cache(1024)
+def _call_in(words: str) -> str:
     return next((call for call, stems in _STEMS.items() if any(stem in words for stem in stems)), "")

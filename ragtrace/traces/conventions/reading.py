@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from ragtrace.contract.attributes import STAGE_RERANK, STAGE_RETRIEVAL
@@ -35,7 +36,7 @@ class SpanReading:
     id_field: str | None = None
 
 
-def read_span(span: Span, step: ForeignStep | None, shapes: Shapes) -> SpanReading:
+def read_span(span: Span, step: ForeignStep | None, doc_id_field: str, is_listed: Callable[[str], bool]) -> SpanReading:
     """`step` is what a convention made of it."""
     known = calls.recognise(span)
     is_entry = not span.parent_id or span.is_entry
@@ -47,6 +48,7 @@ def read_span(span: Span, step: ForeignStep | None, shapes: Shapes) -> SpanReadi
     elif call and calls.delivers_nothing(span):
         return SpanReading(None)
     reading, sides = SpanReading(step, call or (calls.CHAIN if known else "")), sides_of(span)
+    shapes = Shapes(doc_id_field, is_listed)
     texts: dict[str, set[str]] = {}
     if is_entry and call != calls.MODEL:
         texts["query"] = set(shapes.spoken(sides.input, USER))

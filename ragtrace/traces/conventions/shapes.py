@@ -22,6 +22,7 @@ _TEXT_KEYS = (
 )
 _DOCUMENT_ID_KEYS = ("doc_id", "docId", "document_id", "documentId", "ref_doc_id")
 _OWN_ID_KEYS = ("id", "id_", "_id", "uuid", "node_id", "chunk_id", "chunkId")
+_OWN_KEYS = frozenset({*_OWN_ID_KEYS, *_TEXT_KEYS})
 # These hold more fields of the same record.
 _WRAPPERS = ("metadata", "meta", "payload", "_source", "properties", "fields", "entity", "node", "kwargs", "document")
 _COLUMNS = {"ids": "id", "documents": "text", "metadatas": "metadata"}
@@ -47,13 +48,15 @@ _MESSAGE_TYPES = re.compile(r"human$|ai$|system$|message$|tool|function|reasonin
 
 is_id_field = re.compile(ID_FIELD_PATTERN).fullmatch
 
+_SCALARS = frozenset({str, int})
 _LONGEST_ID = 1000
 _LARGEST_NUMBER = 10**100
 _FEWEST_PIECES = 8
 _SHORTEST_TEXT = 20
 _DEEPEST = 60
-_JSON = re.compile(r'\s*(?:"|\[\s*[\[\]{"0-9]|\{\s*["}]|null$)')
+_JSON = r'\s*(?:"|\[\s*[\[\]{"0-9]|\{\s*["}]|null$)'
 _LITERAL = re.compile(r"[\[({\s]+'")
+_looks_packed = re.compile(f"{_JSON}|{_LITERAL.pattern}").match
 # Documents as Haystack, LangChain and LlamaIndex print them.
 _PRINTED = re.compile(r"\b(?:Document|TextNode)\(|^(?=page_content=)", re.MULTILINE)
 _PRINTED_MESSAGE = re.compile(r"\b(?:AI|Tool|System|Chat)Message\(|\badditional_kwargs=")
@@ -80,21 +83,23 @@ class Shapes:
 
     def __init__(self, doc_id_field: str, is_listed: Callable[[str], bool]) -> None:
         self._id_keys = (doc_id_field, *_DOCUMENT_ID_KEYS)
-        self._is_listed = is_listed
+        self._lists = is_listed
+        self._listed: dict[str, bool] = {}
         self._unpacked: dict[str, Any] = {}
         self._cut: set[str] = set()
         self.is_cut = False
 
     def documents(self, value: Any, ids_suffice: bool = False, depth: int = 0) -> list[Shaped]:
         """A document has its text, since one that is only named was not read. A search may return ids alone."""
-        if type(value) is str and self._unpack(value) is not value and value in self._cut:
-            before_the_cut = self.documents(self._unpack(value), ids_suffice, depth)
-            self.is_cut |= bool(before_the_cut)
-            return before_the_cut
-        value = self._unpack(value)
         if isinstance(value, str):
-            return self._printed_documents(value)
-        if depth > _DEEPEST or not isinstance(value, dict | list | tuple):
+            packed, value = value, self._unpack(value)
+            if value is not packed and packed in self._cut:
+                before_the_cut = self.documents(value, ids_suffice, depth)
+                self.is_cut |= bool(before_the_cut)
+                return before_the_cut
+            if isinstance(value, str):
+                return self._printed_documents(value)
+        if depth > _DEEPEST or not isinstance(value, (dict, list, tuple)):
             return []
         own: list[Shaped] = []
         if isinstance(value, dict):
@@ -105,8 +110,10 @@ class Shapes:
             skipped = (*_WRAPPERS, *_TEXT_KEYS) if own and (own[0].doc or not self._is_packed(own[0].text)) else ()
             value = [it for key, it in value.items() if key not in skipped and not _is_argument(key, value)]
         inner = [found for item in value for found in self.documents(item, ids_suffice, depth + 1)]
+        if not (own and inner):
+            return own or inner
         # What holds documents, and is no listed one, is their envelope.
-        return [*(it for it in own if not inner or (it.doc and self._is_listed(it.doc))), *inner]
+        return [*(it for it in own if it.doc and self._is_listed(it.doc)), *inner]
 
     def texts(self, value: Any, key: str = "", depth: int = 0) -> Iterator[tuple[str, str]]:
         """Every text at any depth, each with the key that it stands under."""
@@ -121,7 +128,7 @@ class Shapes:
                 if type(name) is str and _is_prose(name):
                     yield key, name
                 yield from self.texts(item, name if type(name) is str else key, depth + 1)
-        elif isinstance(unpacked, list | tuple | set):
+        elif isinstance(unpacked, (list, tuple, set)):
             for item in unpacked:
                 yield from self.texts(item, key, depth + 1)
             # A stream's pieces, unlike a list of words or ids, bring their own spaces.
@@ -138,7 +145,7 @@ class Shapes:
         self.is_cut |= unpacked is not value and value in self._cut and depth <= 1
         value = unpacked
         if isinstance(value, str):
-            if _PRINTED.search(value) or (speaker == USER and _PRINTED_MESSAGE.search(value)):
+            if _prints_documents(value) or (speaker == USER and _PRINTED_MESSAGE.search(value)):
                 # Of a printed structure, only a field that says whose it is.
                 named = _ANSWERS if speaker == ASSISTANT else {"question", "query", "input"}
                 yield from (text for key, text in _printed_fields(value).items() if not named.isdisjoint(words_of(key)))
@@ -187,15 +194,16 @@ class Shapes:
 
     def _documents(self, fields: Attributes, ids_suffice: bool) -> list[Shaped]:
         """What one record is. Where several fields hold listed ids, it may be any of those."""
-        text = next((it for key in _TEXT_KEYS if isinstance(it := fields.get(key), str) and not is_blank(it)), "")
-        # The id of a block of a message is the block's.
-        own_ids = () if fields.get("type") == "text" else _OWN_ID_KEYS
-        own_id = next(filter(None, (as_name(fields.get(key)) for key in own_ids)), None)
-        stated = next(filter(None, (as_name(fields.get(key)) for key in self._id_keys)), None)
+        # Most records only hold others. These have neither a text nor an id.
+        if _SCALARS.isdisjoint(map(type, fields.values())):
+            return []
+        text = _first(fields, _TEXT_KEYS, _as_text) or ""
         other_text = "" if text else _other_text(fields)
         if not (text or other_text or ids_suffice):
             return []
-        doc = stated or own_id
+        # The id of a block of a message is the block's.
+        own_id = None if fields.get("type") == "text" else _first(fields, _OWN_ID_KEYS, as_name)
+        doc = _first(fields, self._id_keys, as_name) or own_id
         is_settled = doc and (self._id_keys[0] in fields or self._is_listed(doc))
         keys = [] if is_settled else self.listed_keys(fields)
         # A record that has an id of its own, such as a ticket, may only mention a document.
@@ -208,8 +216,8 @@ class Shapes:
         def found(pieces: list[str]) -> list[Shaped]:
             return [each for piece in pieces for each in self._documents(_printed_fields(piece), False)]
 
-        if pieces := _PRINTED.split(text)[1:]:
-            return found(pieces)
+        if _prints_documents(text):
+            return found(_PRINTED.split(text)[1:])
         if _PRINTS_OBJECTS.match(text):
             # Of a class that is not known, only a listed id shows that it is a document.
             return [each for each in found(_PRINTED_OBJECT.split(text)) if each.doc and self._is_listed(each.doc)]
@@ -228,13 +236,18 @@ class Shapes:
         """With those of its wrappers. Its own id comes first, and for the rest, what the metadata says."""
         fields = {key: value for key, value in record.items() if type(key) is str and value is not None}
         for wrapper in _WRAPPERS if depth < 3 else ():
-            if isinstance(inner := self._unpack(record.get(wrapper)), dict):
-                own = {key: fields[key] for key in (*_OWN_ID_KEYS, *_TEXT_KEYS) if type(fields.get(key)) in (str, int)}
+            if wrapper in record and isinstance(inner := self._unpack(record[wrapper]), dict):
+                own = {key: it for key, it in fields.items() if key in _OWN_KEYS and type(it) in _SCALARS}
                 fields |= self._fields(inner, depth + 1) | own
         return fields
 
+    def _is_listed(self, name: str) -> bool:
+        if name not in self._listed:
+            self._listed[name] = self._lists(name)
+        return self._listed[name]
+
     def _is_packed(self, text: str) -> bool:
-        return self._unpack(text) is not text or _PRINTED.search(text) is not None
+        return self._unpack(text) is not text or _prints_documents(text)
 
     def _unpack(self, value: Any) -> Any:
         """JSON or a Python literal as its value, and of cut JSON what came before the cut."""
@@ -267,6 +280,17 @@ def is_structure(key: str) -> bool:
     return not _STRUCTURE.isdisjoint(words_of(key)[-1:])
 
 
+def _first(fields: Attributes, keys: tuple[str, ...], read: Callable[[Any], str | None]) -> str | None:
+    for key in keys:
+        if key in fields and (found := read(fields[key])):
+            return found
+    return None
+
+
+def _as_text(value: Any) -> str | None:
+    return value if isinstance(value, str) and not is_blank(value) else None
+
+
 def _role(record: dict[Any, Any]) -> str | None:
     """Of a message, or a part of one: the user, the assistant, or some other."""
     kind = record.get("type")
@@ -288,8 +312,10 @@ def _is_argument(key: object, record: dict[Any, Any]) -> bool:
     return is_call or (type(key) is str and not _ARGUMENTS.isdisjoint(words_of(key)))
 
 
-def _looks_packed(text: str) -> bool:
-    return bool(_JSON.match(text) or _LITERAL.match(text))
+def _prints_documents(text: str) -> bool:
+    # The pattern is tried at every character, which takes a hundred times as long as looking for its words.
+    has_words = "Document(" in text or "TextNode(" in text or "page_content=" in text
+    return has_words and _PRINTED.search(text) is not None
 
 
 def _is_prose(text: str) -> bool:

@@ -23,6 +23,7 @@ _NO_TEXT = {"usage", "token", "schema", "error", "exception", "metadata"}
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _INDEXED = re.compile(r"\.(?=[0-9]{1,9}(?:\.|$))")
 _MOST_PARTS = 20
+_LONGEST_NAME = 200
 
 
 class Sides(NamedTuple):
@@ -47,15 +48,24 @@ def sides_of(span: Span) -> Sides:
 @lru_cache(4096)
 def words_of(name: str) -> tuple[str, ...]:
     """In the singular."""
-    return tuple(word.lower().removesuffix("s") for word in _WORDS.findall(name[:200]))
+    return tuple(word.lower().removesuffix("s") for word in _WORDS.findall(name[:_LONGEST_NAME]))
 
 
 def _add(attributes: Attributes, sides: Sides, *place: str) -> None:
     for name, value in attributes.items():
-        if isinstance(value, str | list | dict) and not name.startswith(attr.PREFIX):
-            head, *rest = _INDEXED.split(name, 1)
-            if (side := _side(head)) is not None:
-                _put(sides[side], [head, *place, *(rest[0].split(".", _MOST_PARTS) if rest else ())], value)
+        if isinstance(value, (str, list, dict)):
+            side, head, rest = _remembered_path(name) if len(name) <= _LONGEST_NAME else _path(name)
+            if side is not None:
+                _put(sides[side], [head, *place, *rest], value)
+
+
+def _path(name: str) -> tuple[int | None, str, list[str]]:
+    """An attribute's side, its name up to the first index, and the parts from there on."""
+    head, *rest = _INDEXED.split(name, 1)
+    return None if name.startswith(attr.PREFIX) else _side(head), head, rest[0].split(".", _MOST_PARTS) if rest else []
+
+
+_remembered_path = lru_cache(4096)(_path)
 
 
 def _put(tree: Attributes, path: list[str], value: Any) -> None:

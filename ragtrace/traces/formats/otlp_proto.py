@@ -25,8 +25,8 @@ from ragtrace.traces.formats.otlp_json import by_resource
 from ragtrace.traces.formats.values import DROPPED_TAG, TYPED_KEYS, settled
 from ragtrace.traces.span import REMOTE_PARENT, STATUS_ERROR, Attributes, Event, Span
 
-_ZERO_TRACE = bytes(16)
-_ZERO_SPAN = bytes(8)
+_ZERO_TRACE = "0" * 32
+_ZERO_SPAN = "0" * 16
 
 
 def decode(data: bytes, source: str) -> list[Span]:
@@ -82,24 +82,30 @@ def _batch(message: trace_pb2.TracesData) -> Batch:
 
 
 def _add_span(spans: list[Span], raw: trace_pb2.Span, resource: Attributes, scope: str) -> None:
-    trace, own, parent = raw.trace_id, raw.span_id, raw.parent_span_id
-    ids = trace.hex(), own.hex(), parent.hex()
-    sized = len(trace) == 16 and len(own) == 8 and len(parent) in (0, 8)
+    trace, own, parent = raw.trace_id.hex(), raw.span_id.hex(), raw.parent_span_id.hex()
+    sized = len(trace) == 32 and len(own) == 16 and len(parent) in (0, 16)
     if not sized or trace == _ZERO_TRACE or _ZERO_SPAN in (own, parent):
-        ids = span_ids(*ids)
-    pairs = raw.attributes
+        trace, own, parent = span_ids(trace, own, parent)
+    # A slice is made in one call. Iterating over a repeated field ends in an IndexError, which costs more than an item.
+    pairs = raw.attributes[:]
     attributes: Attributes = {}
     needs_settling = False
     for pair in pairs:
         key, value = pair.key, pair.value
+        # The usual kinds first, since asking which kind a value is costs more than reading it.
         if text := value.string_value:
             attributes[key] = text
             if key in TYPED_KEYS:
                 needs_settling = True
+        elif number := value.int_value:
+            attributes[key] = number
+        elif items := value.array_value.values[:]:
+            attributes[key] = [item.string_value or _value(item, 1) for item in items]
         else:
             attributes[key] = _value(value, 0)
     start, end, kind = raw.start_time_unix_nano, raw.end_time_unix_nano, raw.kind
-    span = Span(*ids, raw.name, start, end, attributes, resource, raw.dropped_attributes_count, scope=scope)
+    span = Span(trace, own, parent, raw.name, start, end, attributes, resource, raw.dropped_attributes_count)
+    span.scope = scope
     span.kind = kind if 0 <= kind <= 5 else 0
     span.remote_parent = raw.flags & REMOTE_PARENT == REMOTE_PARENT
     if raw.HasField("status"):
@@ -111,7 +117,9 @@ def _add_span(spans: list[Span], raw: trace_pb2.Span, resource: Attributes, scop
     if start > MAX_TIME_NS or end > MAX_TIME_NS:
         raise FormatError(BAD_TIME)
     if links := raw.links:
-        span.links = tuple(link_to(to.trace_id.hex(), to.span_id.hex(), _attributes(to.attributes)) for to in links)
+        span.links = tuple(
+            link_to(to.trace_id.hex(), to.span_id.hex(), _attributes(to.attributes[:])) for to in links[:]
+        )
     if needs_settling or len(attributes) != len(pairs) or DROPPED_TAG in attributes:
         spans += settled(span, [(pair.key, _value(pair.value, 0)) for pair in pairs])
     else:
@@ -127,7 +135,7 @@ def _value(value: AnyValue, depth: int) -> Any:
     if field in ("array_value", "kvlist_value") and depth >= MAX_NESTING:
         raise FormatError(TOO_DEEP)
     if field == "array_value":
-        return [item.string_value or _value(item, depth + 1) for item in value.array_value.values]
+        return [item.string_value or _value(item, depth + 1) for item in value.array_value.values[:]]
     if field == "kvlist_value":
         return _attributes(value.kvlist_value.values, depth + 1)
     if field == "bytes_value":
