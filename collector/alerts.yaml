@@ -61,11 +61,14 @@ groups:
           summary: "The collector's task {{ $labels.task }} keeps failing. Its log gives the cause."
 
       - alert: RagtraceGatingBehind
-        expr: ragtrace_gating_backlog_spans > 100000
-        for: 10m
+        expr: ragtrace_gating_lag_seconds > 60 or ragtrace_gating_backlog_spans > 100000
+        for: 5m
         labels: {severity: warning}
         annotations:
-          summary: Spans arrive faster than they are judged, so a leak would be reported late.
+          summary: Stored spans wait for their verdict, so a leak could be reported late.
+          description: >-
+            If ragtrace_gating_deferred_traces stays above 0, a custom rule is slow or hangs.
+            Otherwise spans arrive faster than they are judged, or the task gating is failing.
 
       - alert: RagtraceSpansLost
         expr: >-

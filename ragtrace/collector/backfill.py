@@ -8,11 +8,14 @@ from msgspec.structs import replace
 from ragtrace.collector.reloading import Loaded
 from ragtrace.collector.verdicts import failure_of, request_row
 from ragtrace.contract.verdicts import Verdict
+from ragtrace.gates.engine import Gate
+from ragtrace.gates.rules import BUILT_IN
 from ragtrace.incidents.causes import UNTOLD, RootCause
 from ragtrace.store import RequestRow, Store
 from ragtrace.traces.span import Span
 
 _BATCH_ROWS = 1024
+_BUILT_IN = frozenset(rule.id for rule in BUILT_IN)
 
 
 class Backfill:
@@ -35,15 +38,19 @@ class Backfill:
 
     def _fill(self, loaded: Loaded, trace_ids: list[str]) -> None:
         stored, traces = self._store.verdicts.of_traces(trace_ids), self._store.traces(trace_ids)
-        fresh = {(row.trace_id, row.span_id): row for spans in traces.values() for row in _judged(loaded, spans)}
+        # A custom rule may be slow, so it runs only where a verdict rests on one.
+        custom = {row.trace_id for row in stored if not _BUILT_IN.issuperset(row.rules)}
+        gates = {trace_id: loaded.gate if trace_id in custom else loaded.built_in for trace_id in traces}
+        judged = (row for trace_id, spans in traces.items() for row in _judged(gates[trace_id], loaded, spans))
+        fresh = {(row.trace_id, row.span_id): row for row in judged}
         rows = [_filled(row, fresh.get((row.trace_id, row.span_id))) for row in stored]
         self._store.incidents.note(failure_of(row)._replace(is_old=True) for row in rows if row.incident)
         self._store.verdicts.replace(rows)
 
 
-def _judged(loaded: Loaded, spans: list[Span]) -> Sequence[RequestRow]:
+def _judged(gate: Gate, loaded: Loaded, spans: list[Span]) -> Sequence[RequestRow]:
     try:
-        judgements = loaded.gate.judge(spans)
+        judgements = gate.judge(spans)
     except Exception:
         # A custom rule that breaks on one trace must not hold up the rest. Its failures show as of an unknown cause.
         return ()

@@ -122,7 +122,7 @@ def create_app(settings: Settings, ingest: Ingest, reading: APIRouter, health: H
     @app.head(_HEALTH_PATH, include_in_schema=False)
     @app.get(_HEALTH_PATH)
     async def healthz() -> JSONResponse:
-        """503 only while spans cannot be stored: an outage downstream is no reason to restart the collector."""
+        """503 only while spans cannot be stored. Any other trouble would only grow if the collector were restarted."""
         failing = health.failing
         if STORE_TASK in failing:
             return JSONResponse({"status": "unavailable", "failing": failing}, 503)

@@ -2,31 +2,52 @@
 
 import threading
 import time
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections import ChainMap
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice
 
+from ragtrace._util.gc_pause import collection_paused
+from ragtrace.access.history import NEVER
 from ragtrace.collector.backfill import Backfill
+from ragtrace.collector.judging import Judge
 from ragtrace.collector.keys import KEYS
 from ragtrace.collector.monitoring import GateMetrics, Health
-from ragtrace.collector.rejudging import changed_periods, changes_all, log_marks, logged_periods, outdated_periods
+from ragtrace.collector.recording import Recording, Standpoint
+from ragtrace.collector.rejudging import (
+    Period,
+    changed_periods,
+    changes_all,
+    log_marks,
+    logged_periods,
+    outdated_periods,
+)
 from ragtrace.collector.reloading import Loaded, Reloader
 from ragtrace.collector.settings import Settings
-from ragtrace.collector.verdicts import TraceOutcome, VerdictWriter
-from ragtrace.contract.verdicts import Verdict
-from ragtrace.gates.engine import Judgement
-from ragtrace.store import Cursor, Delivery, RequestRow, Store, StoreReader
-from ragtrace.store.codec import by_trace
+from ragtrace.collector.verdicts import VerdictWriter
+from ragtrace.contract.errors import RagtraceError
+from ragtrace.store import Cursor, Delivery, Store, StoreReader
+from ragtrace.store.codec import by_trace, slot_of
 from ragtrace.traces.coverage import marks_of
-from ragtrace.traces.span import Span
-
-RULES_TASK = "rules"
 
 _BATCH_SPANS = 16_384
 _BATCH_TRACES = 4096
+# A gate that is behind reads this far ahead, so that a trace whose spans are spread over many batches is judged once.
+_ROUND_SPANS = 1 << 18
 
+_LONGEST_LAG_SECONDS = 60
 # A busy collector is always some batches behind, so a reader waits this long for those that came before it asked.
 _PATIENCE_SECONDS = 0.3
+
+
+class _Round:
+    """The traces of some batches, each with its latest arrival. Once all are judged, the cursor may pass them."""
+
+    def __init__(self) -> None:
+        self.arrivals: dict[str, int] = {}
+        self.spans = 0
+        self.position: int | None = None
+        self.read_up_to_ns: int | None = None  # None while it is still being read
 
 
 class LiveGate:
@@ -49,7 +70,6 @@ class LiveGate:
         self._store = store
         self._cursor = cursor
         self._reloader = reloader
-        self._on_suspicion = on_suspicion
         self._writer = writer
         self._health = health
         self._pending_ns = int(settings.pending_time * 1e9)
@@ -58,7 +78,10 @@ class LiveGate:
         self._stepping = threading.Lock()
         self._turn = threading.Lock()
         self._backfill = Backfill(store)
+        self._recording = recording = Recording(store.verdicts, writer, on_suspicion, health)
+        self._judge = Judge(store, recording, reloader)
         self._delivery: Delivery | None = None
+        self._round = _Round()
         # None at first: the manifest may have changed while no collector ran.
         self._loaded: Loaded | None = None
         self._rejudging: Generator[bool, None, None] | None = None
@@ -69,17 +92,18 @@ class LiveGate:
         self._has_new_marks = False
         self._judged_up_to_ns = 0
         self._judged_meanwhile: set[str] = set()
-        # When to give up on each incomplete trace. After a restart, exporters get the whole time again to retry.
+        # After a restart, exporters get the whole time again to retry.
         self._began_ns = time.time_ns()
-        self._deadlines = dict.fromkeys(writer.pending_traces(), self._began_ns + self._pending_ns)
-        # When each trace arrived that waits for the permissions to catch up.
-        self._waiting = dict.fromkeys(self._deadlines, self._began_ns)
-        self._checked_ns = self._suspected_ns = 0
+        recording.deadlines |= dict.fromkeys(writer.pending_traces(), self._began_ns + self._pending_ns)
+        recording.arrivals |= dict.fromkeys(recording.deadlines, self._began_ns)
+        self._checked_ns = 0
         # If the store holds older spans than were judged, a gap before this time may be none.
         self._unread_before_ns = 0
-        metrics.pending.set_function(lambda: len({*self._deadlines.copy(), *self._waiting.copy()}))
-        metrics.backlog.set_function(cursor.backlog)
-        health.watch(RULES_TASK)
+        deferred = self._judge.deferred
+        metrics.pending.set_function(lambda: len(recording.deadlines.copy() | recording.arrivals | deferred))
+        metrics.backlog.set_function(lambda: cursor.backlog() + len(deferred))
+        metrics.deferred.set_function(deferred.__len__)
+        metrics.lag.set_function(self.lag_seconds)
 
     def step(self) -> bool:
         # A pause that waits holds the turn, so that a busy gate cannot keep it out.
@@ -93,48 +117,91 @@ class LiveGate:
         """For an erasure, from another thread. The traces that are put in the set are judged again."""
         changed: set[str] = set()
         with self._turn, self._stepping:
+            self._judge.forget_spans()
             if self._rejudging:
                 # Its snapshot would bring the erased back, and keeps their segments on disk.
-                self.close()
+                self._stop_rejudging()
                 self._rejudging = self._rejudge()
             yield changed
             self._touched |= dict.fromkeys(changed)
+
+    def has_judged(self, time_ns: int) -> bool:
+        """Whether all that was received before that time has its verdict. Any thread may ask."""
+        settled = self._loaded is self._reloader.current and self._rejudging is None and not self._touched
+        is_read = self._judged_up_to_ns >= time_ns or not self._cursor.backlog()
+        return settled and is_read and all(since_ns >= time_ns for since_ns in self._judge.deferred.copy().values())
+
+    def lag_seconds(self) -> float:
+        """For how long the oldest spans that are not judged have waited. Any thread may ask."""
+        unread = [self._judged_up_to_ns or self._began_ns] if self._cursor.backlog() else []
+        waiting = [*unread, *self._judge.deferred.copy().values()]
+        return max(0, time.time_ns() - min(waiting)) / 1e9 if waiting else 0
+
+    def check_lag(self) -> None:
+        """A step for another thread, so that it also tells of a gate that stands still."""
+        if self.lag_seconds() > _LONGEST_LAG_SECONDS:
+            raise RagtraceError(
+                f"some spans have waited over {_LONGEST_LAG_SECONDS} s for their verdict. Either more arrive than can "
+                "be judged, or a custom rule is slow; ragtrace_gating_deferred_traces is then above 0."
+            )
+
+    def close(self) -> None:
+        self._stop_rejudging()
+        self._judge.close()
 
     def _step(self) -> bool:
         # In this order, so that `loaded` is no older than that look at the files.
         self._checked_ns, loaded = self._reloader.checked_ns, self._reloader.current
         if loaded is not self._loaded:
             self._take_up(loaded)
+        has_more = self._judge_arrived()
         # A deadline counts only once everything that arrived before it has been read.
-        read_up_to = time.time_ns()
-        delivery = self._delivery = self._delivery or self._cursor.read(_BATCH_SPANS)
-        if delivery:
-            read_up_to = delivery.received_ns
-            trace_ids = {span.trace_id for span in delivery.spans}
-            self._waiting |= dict.fromkeys(trace_ids, read_up_to)
-            self._judge_afresh(loaded, trace_ids, dict.fromkeys(trace_ids, read_up_to + self._pending_ns))
-            self._cursor.commit(delivery.position)
-            self._delivery = None
-        overdue = [trace_id for trace_id, deadline in self._deadlines.items() if deadline <= read_up_to]
-        self._judge_afresh(loaded, overdue[:_BATCH_TRACES], {})
-        has_more = self._judge_touched(loaded)
+        read_up_to, deferred = self._judged_up_to_ns, self._judge.deferred
+        overdue = [
+            it for it, deadline in self._recording.deadlines.items() if deadline <= read_up_to and it not in deferred
+        ]
+        self._judge_afresh(overdue[:_BATCH_TRACES], {})
+        has_more |= self._judge_touched(loaded)
+        has_more |= self._judge.catch_up(self._standpoint(self._recording.deadlines))
         # Under a wrong key, every old failure would be of an unknown cause for good.
         has_more |= KEYS not in self._health.failing and self._backfill.step(loaded)
         if not self._rejudging and read_up_to >= self._began_ns + self._pending_ns:
             self._writer.settle(loaded.gate, read_up_to - self._pending_ns, self._unread_before_ns)
-        self._judged_up_to_ns = read_up_to
-        return self._rejudge_some() or has_more or delivery is not None or len(overdue) > _BATCH_TRACES
+        return self._rejudge_some() or has_more or len(overdue) > _BATCH_TRACES
 
-    def has_judged(self, time_ns: int) -> bool:
-        """Whether all that was received before that time has its verdict. Any thread may ask."""
-        settled = self._loaded is self._reloader.current and self._rejudging is None and not self._touched
-        return settled and (self._judged_up_to_ns >= time_ns or not self._cursor.backlog())
+    def _judge_arrived(self) -> bool:
+        """Returns whether anything had arrived."""
+        current = self._round
+        if current.read_up_to_ns is None:
+            self._read_round(current)
+        arrivals = dict(islice(current.arrivals.items(), _BATCH_TRACES))
+        self._recording.arrivals |= arrivals
+        self._judge_afresh(arrivals, {trace_id: time_ns + self._pending_ns for trace_id, time_ns in arrivals.items()})
+        for trace_id in arrivals:
+            del current.arrivals[trace_id]
+        if not current.arrivals:
+            if current.position is not None:
+                self._cursor.commit(current.position)
+            self._judged_up_to_ns, self._round = current.read_up_to_ns or 0, _Round()
+        return current.position is not None
 
-    def close(self) -> None:
-        if self._rejudging:
-            self._rejudging.close()
-        self._rejudging = None
-        self._judged_meanwhile.clear()
+    def _read_round(self, current: _Round) -> None:
+        began_ns = read_up_to = time.time_ns()
+        while delivery := self._delivery or self._cursor.read(_BATCH_SPANS):
+            self._delivery = delivery
+            self._recording.note(marks_of(span for span in delivery.spans if self._judge.is_large(span.trace_id)))
+            current.arrivals |= dict.fromkeys([span.trace_id for span in delivery.spans], delivery.received_ns)
+            current.position, current.spans = delivery.position, current.spans + len(delivery.spans)
+            self._delivery = None
+            if current.spans >= _ROUND_SPANS or delivery.received_ns > began_ns:
+                read_up_to = delivery.received_ns
+                break
+        if len(current.arrivals) > _BATCH_TRACES:
+            # In the store's order, each step reads a stretch of every segment and not the whole of it.
+            current.arrivals = {
+                trace_id: current.arrivals[trace_id] for trace_id in sorted(current.arrivals, key=slot_of)
+            }
+        current.read_up_to_ns = read_up_to
 
     def _take_up(self, loaded: Loaded) -> None:
         old, periods = self._loaded, [*logged_periods(loaded, self._log_marks)]
@@ -142,24 +209,27 @@ class LiveGate:
             # One that is under way goes on to its end, or a steady stream of changes would let none finish.
             self._rejudges_again = self._rejudging is not None
             self._rejudging = self._rejudging or self._rejudge()
+            self._touched |= dict.fromkeys(self._judge.running_in([Period(0, NEVER)]))
         else:
             periods += changed_periods(old, loaded)
         if old is None:
             periods += outdated_periods(loaded, self._store.verdicts)
         for period in periods:
             self._touched |= dict.fromkeys(self._store.verdicts.traces_of_period(*period))
+        self._touched |= dict.fromkeys(self._judge.running_in(periods))
         self._log_marks, self._has_new_marks, self._loaded = log_marks(loaded), True, loaded
 
     def _judge_touched(self, loaded: Loaded) -> bool:
         """Also ends the waits that are over. Returns whether there are more."""
         # A trace that waits for a log is among the touched once the log reaches it.
         over_ns = max(time.time_ns() - self._wait_ns, 0 if loaded.gate.manifests.logs else self._checked_ns)
-        over = [trace_id for trace_id, arrived_ns in self._waiting.items() if arrived_ns < over_ns]
+        arrivals, deferred = self._recording.arrivals, self._judge.deferred
+        over = [it for it, arrived_ns in arrivals.items() if arrived_ns < over_ns and it not in deferred]
         self._touched |= dict.fromkeys(over)
         for trace_id in over:
-            del self._waiting[trace_id]
+            del arrivals[trace_id]
         trace_ids = list(islice(self._touched, _BATCH_TRACES))
-        self._judge_afresh(loaded, trace_ids, self._deadlines)
+        self._judge_afresh(trace_ids, self._recording.deadlines)
         for trace_id in trace_ids:
             del self._touched[trace_id]
         if self._has_new_marks and not self._touched:
@@ -167,78 +237,32 @@ class LiveGate:
             self._has_new_marks = False
         return bool(self._touched)
 
-    def _judge_afresh(self, loaded: Loaded, trace_ids: Iterable[str], deadlines: dict[str, int]) -> None:
-        found = self._store.traces(trace_ids)
-        self._judge(loaded, {trace_id: found.get(trace_id, []) for trace_id in trace_ids}, deadlines)
+    def _standpoint(self, deadlines: Mapping[str, int]) -> Standpoint:
+        loaded = self._loaded or self._reloader.current
+        return Standpoint(loaded, self._checked_ns, deadlines, self._recording.arrivals, time.time_ns())
+
+    def _judge_afresh(self, trace_ids: Collection[str], deadlines: Mapping[str, int]) -> None:
+        if trace_ids:
+            with collection_paused():
+                self._judge.judge_stored(self._standpoint(deadlines), trace_ids)
         if self._rejudging:
-            self._judged_meanwhile.update(found)
+            self._judged_meanwhile.update(trace_ids)
 
-    def _judge(self, loaded: Loaded, traces: dict[str, list[Span]], deadlines: dict[str, int]) -> None:
-        """`deadlines` has the traces that may still be arriving."""
-        if not traces:
-            return
-        outcomes, incomplete, failure, waiting = {}, {}, None, set()
-        keyless, key_ids = [], loaded.gate.manifests.key_ids
-        for trace_id, spans in traces.items():
-            arriving = trace_id in deadlines
-            try:
-                judged = loaded.gate.judge_batch([spans], deadlines, waiting=())
-            except Exception as error:
-                # A custom rule that breaks on one trace must neither pass it nor hold up those behind it.
-                failure, first = error, min(spans, key=lambda span: span.start_ns)
-                row = RequestRow(trace_id, first.span_id, first.start_ns, Verdict.INCONCLUSIVE, first.service)
-                outcomes[trace_id] = TraceOutcome([row], marks=marks_of(spans))
-                continue
-            if any(each.request.key_id and each.request.key_id not in key_ids for each in judged.judgements):
-                keyless.append(trace_id)
-            if trace_id in self._waiting and self._put_off(judged.judgements, self._waiting[trace_id]):
-                waiting.add(trace_id)
-            outcomes[trace_id] = self._writer.outcome(judged, arriving, loaded.inputs)
-            if arriving and not all(judgement.request.complete for judgement in judged.judgements):
-                incomplete[trace_id] = deadlines[trace_id]
-        for trace_id in self._standing({trace_id: outcomes[trace_id] for trace_id in keyless}):
-            del outcomes[trace_id]
-        self._writer.record(outcomes)
-        for trace_id in traces.keys() - incomplete.keys():
-            self._deadlines.pop(trace_id, None)
-        self._deadlines |= incomplete
-        for trace_id in traces.keys() - waiting - incomplete.keys():
-            self._waiting.pop(trace_id, None)
-        if failure:
-            self._health.failed(RULES_TASK, failure)
-        else:
-            self._health.succeeded(RULES_TASK)
-
-    def _standing(self, keyless: dict[str, TraceOutcome]) -> set[str]:
-        """Without its key, a verdict cannot be bettered. A failure stands, and a pass unless there is news."""
-        rows = self._store.verdicts.of_traces(keyless) if keyless else []
-        open_to_change = {row.trace_id for row in rows if row.verdict in (Verdict.PENDING, Verdict.INCONCLUSIVE)}
-        open_to_change |= keyless.keys() & self._waiting.keys()
-        open_to_change |= {row.trace_id for each in keyless.values() for row in each.rows if row.incident}
-        return {row.trace_id for row in rows if row.verdict is Verdict.FAIL or row.trace_id not in open_to_change}
-
-    def _put_off(self, judgements: list[Judgement], arrived_ns: int) -> bool:
-        """Makes pending those that newer permissions may decide otherwise, and returns whether there is one."""
-        found = [
-            each for each in judgements if each.is_stale or (self._checked_ns <= arrived_ns and _may_be_granted(each))
-        ]
-        is_urgent = any(not each.is_stale or any(it.stages for it in each.findings) for each in found)
-        if is_urgent and arrived_ns > self._suspected_ns:
-            self._suspected_ns = time.time_ns()
-            self._on_suspicion()
-        for each in found:
-            each.put_off()
-        return bool(found)
+    def _stop_rejudging(self) -> None:
+        if self._rejudging:
+            self._rejudging.close()
+        self._rejudging = None
+        self._judged_meanwhile.clear()
 
     def _rejudge_some(self) -> bool:
         try:
             if self._rejudging and next(self._rejudging, False):
                 return True
         except Exception:
-            self.close()
+            self._stop_rejudging()
             self._rejudging = self._rejudge()  # so that the next step starts over
             raise
-        self.close()
+        self._stop_rejudging()
         if self._rejudges_again:
             self._rejudging, self._rejudges_again = self._rejudge(), False
         return self._rejudging is not None
@@ -253,20 +277,12 @@ class LiveGate:
             arriving = dict.fromkeys(reader.arriving(), time.time_ns() + self._pending_ns)
             since = max(0, time.time_ns() - self._window_ns)
             self._unread_before_ns = since if reader.snapshot.first_received_ns() < since else 0
-            self._judge(self._loaded or self._reloader.current, by_trace(reader.snapshot.removed), {})
+            self._recording.note(marks_of(reader.snapshot.removed))
             for spans in reader.received_since(since):
                 # The snapshot must not overrule a verdict that was reached with later spans.
                 traces = by_trace(span for span in spans if span.trace_id not in self._judged_meanwhile)
-                self._judge(self._loaded or self._reloader.current, traces, arriving | self._deadlines)
+                self._judge.judge(self._standpoint(ChainMap(self._recording.deadlines, arriving)), traces)
                 yield True
-
-
-def _may_be_granted(judgement: Judgement) -> bool:
-    """Whether the newest of some dated manifests forbids or lacks what it holds. The next may follow at any moment."""
-    manifests = judgement.context.manifests
-    is_past_all = bool(manifests.starts) and 0 < manifests.starts[-1] <= judgement.request.start_ns
-    doubted = any(each.doc and each.rule in ("leak", "evidence") and each.waiver is None for each in judgement.findings)
-    return doubted and is_past_all and not manifests.logs
 
 
 class GatingProgress:

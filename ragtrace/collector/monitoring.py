@@ -123,7 +123,9 @@ class GateMetrics:
         self.unnumbered = metrics.counter("unnumbered_requests", "Requests judged among which loss cannot be seen.")
         self.open_processes = metrics.gauge("open_processes", "Processes that sent no closing checkpoint.")
         self.pending = metrics.gauge("pending_traces", "Traces with a request that waits for spans or permissions.")
-        self.backlog = metrics.gauge("gating_backlog_spans", "Spans stored and not yet judged.")
+        self.backlog = metrics.gauge("gating_backlog_spans", "Spans not yet judged, and one for each deferred trace.")
+        self.deferred = metrics.gauge("gating_deferred_traces", "Traces that are large or wait for a custom rule.")
+        self.lag = metrics.gauge("gating_lag_seconds", "For how long the oldest spans that are not judged have waited.")
         self.manifest_age = metrics.gauge("manifest_age_seconds", "Age of the newest manifest in force.")
         self.manifest_loaded = metrics.gauge("manifest_loaded_timestamp_seconds", "When the manifest was last read.")
 

@@ -16,6 +16,7 @@ from ragtrace.contract.errors import InputError
 from ragtrace.contract.tokens import Key
 from ragtrace.gates.engine import Gate
 from ragtrace.gates.policy import load_policy
+from ragtrace.gates.rules import BUILT_IN
 from ragtrace.scrub.scrubber import Scrubber
 from ragtrace.traces.span import Span
 
@@ -26,11 +27,18 @@ _NEVER_AT_REST = "is written to all the time, so it cannot be read whole. Write 
 
 @dataclass(frozen=True, slots=True)
 class Loaded:
+    """`built_in` is the gate without the policy's custom rules."""
+
     scrubber: Scrubber
     gate: Gate
+    built_in: Gate
     inputs: InputsDigest
     manifest_modified_ns: int
     loaded_at: float
+
+    @property
+    def has_custom_rules(self) -> bool:
+        return self.built_in is not self.gate
 
 
 class Reloader:
@@ -128,12 +136,21 @@ class Reloader:
         )
         modified = max((stamp.modified_ns for path in settings.manifest for stamp in _stamps_under(path)), default=0)
         gate = Gate(manifests, policy, self._keys)
-        return Loaded(scrubber, gate, InputsDigest(gate), modified, time.time())
+        return Loaded(scrubber, gate, _without_custom_rules(gate), InputsDigest(gate), modified, time.time())
 
     def _stamps(self) -> frozenset[Stamp]:
         manifests = self._settings.manifest
         paths = filter(None, (*manifests, *map(index_path, manifests), self._settings.policy))
         return frozenset(stamp for path in paths for stamp in _stamps_under(path))
+
+
+def _without_custom_rules(gate: Gate) -> Gate:
+    policy = gate.policy
+    if not policy.custom_rules:
+        return gate
+    off = dict.fromkeys(gate.rules.keys() - {rule.id for rule in BUILT_IN}, "off")
+    services = {name: own.model_copy(update={"rules": {**own.rules, **off}}) for name, own in policy.services.items()}
+    return Gate(gate.manifests, policy.changed(rules={**policy.rules, **off}, services=services), gate.keys)
 
 
 def _stamps_under(path: Path) -> Iterator[Stamp]:

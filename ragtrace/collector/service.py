@@ -34,7 +34,7 @@ FORWARDING = "forwarding"
 GATING = "gating"
 
 RELOAD, SYNC, PERMISSIONS = "reload", "sync", "permissions"
-WEBHOOK = "webhook"
+BACKLOG, WEBHOOK = "backlog", "webhook"
 
 _POLL_SECONDS = 0.1
 _WATCH_SECONDS = 0.5
@@ -104,7 +104,7 @@ class Collector:
         outbox = self._start_forwarding(stack, store, metrics, health)
         _keep_notices(store, settings)
         self._start_gating(stack, store, reloader, outbox, metrics, health)
-        erase = partial(carry_out_orders, store, lambda: reloader.current.gate, self._live)
+        erase = partial(carry_out_orders, store, lambda: reloader.current.built_in, self._live)
         stack.enter_context(Job("erasure", erase, _WATCH_SECONDS, health, GRACE_SECONDS))
         if settings.manifest or settings.policy:
             stack.enter_context(Job(RELOAD, reloader.poll, min(settings.reload_every, _POLL_SECONDS), health))
@@ -152,7 +152,7 @@ class Collector:
         if self.settings.webhook_url:
             webhook = stack.enter_context(closing(Webhook(self.settings, self.http_url)))
             watched = {PERMISSIONS: STALE_PERMISSIONS, RELOAD: STALE_PERMISSIONS}
-            watched |= dict.fromkeys((KEYS, GATING), LOST_COVERAGE)
+            watched |= dict.fromkeys((KEYS, GATING, BACKLOG), LOST_COVERAGE)
             notifier = Notifier(self.store.incidents, webhook, self.reloader, self.health, watched)
             stack.enter_context(Job(WEBHOOK, notifier.step, _WATCH_SECONDS, self.health))
 
@@ -187,6 +187,7 @@ class Collector:
         watch = LagWatch(reloader, self.settings.permissions_wait, metrics)
         stack.enter_context(Job(PERMISSIONS, watch.step, _WATCH_SECONDS, health))
         self.coverage = GatingProgress(store, live, self.settings.rejudge_window)
+        stack.enter_context(Job(BACKLOG, live.check_lag, _WATCH_SECONDS, health))
         stack.enter_context(Job(GATING, live.step, _POLL_SECONDS, health, GRACE_SECONDS))
 
 

@@ -5,6 +5,7 @@ import time
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -16,7 +17,8 @@ from ragtrace.collector.monitoring import TRUST_METRICS, GateMetrics
 from ragtrace.contract.verdicts import Verdict
 from ragtrace.gates.context import STAGES
 from ragtrace.gates.coverage import finding_of, is_on_purpose, loss_of
-from ragtrace.gates.engine import Gate, Judged, Judgement
+from ragtrace.gates.engine import Gate, Judgement
+from ragtrace.gates.findings import ReportedFinding
 from ragtrace.gates.metrics import Observed
 from ragtrace.gates.selection import own_tenants
 from ragtrace.gates.verdict_span import verdict_span
@@ -24,7 +26,7 @@ from ragtrace.incidents.causes import cause_of
 from ragtrace.incidents.sightings import pack
 from ragtrace.store import Query, RequestRow, VerdictIndex
 from ragtrace.store.incidents import LOST_COVERAGE, Failure, IncidentBook
-from ragtrace.traces.coverage import Mark, Unseen
+from ragtrace.traces.coverage import Unseen
 from ragtrace.traces.span import Span
 
 # These describe a whole run, and change no request's verdict. Custom rules count by their content.
@@ -112,39 +114,54 @@ def _content(index: AccessIndex) -> bytes:
 
 def request_row(judgement: Judgement, inputs: InputsDigest) -> RequestRow:
     request, findings = judgement.request, judgement.findings
-    profile = Profile(
-        judgement.verdict,
-        inputs.at(request.start_ns),
-        msgspec.structs.asdict(judgement.observed),
-        [
-            ProfileFinding(each.rule, each.verdict, each.message, each.remedy, each.stages, each.waiver)
-            for each in findings
-        ],
-        judgement.not_run,
-        request.numbered if request.has_span else None,
-    )
-    docs = tuple(sorted(request.docs.union(finding.doc for finding in findings if finding.doc)))
+    described = (judgement.verdict, inputs.at(request.start_ns), judgement.observed, tuple(judgement.not_run.items()))
+    numbered, docs = request.numbered if request.has_span else None, tuple(sorted(request.docs))
+    if findings:
+        docs = tuple(sorted(request.docs.union(finding.doc for finding in findings if finding.doc)))
     tenants = tuple(sorted(own_tenants(judgement)))
     reached, also_seen = pack(judgement, docs)
-    return RequestRow(
+    row = RequestRow(
         request.trace_id,
         request.span_id,
         request.start_ns,
         judgement.verdict,
         request.service,
         request.user or "",
-        docs=docs,
-        rules=tuple(sorted({finding.rule for finding in findings})),
-        leak_stages=tuple(sorted({stage for each in findings if each.rule == "leak" for stage in each.stages})),
-        profile=msgspec.msgpack.encode(profile),
+        docs,
+        profile=_profile(*described, numbered, findings) if findings else _usual_profile(*described, numbered, ()),
         others=_others(judgement),
         tenant=tenants[0] if len(tenants) == 1 else "",
-        incident=cause.id if (cause := cause_of(judgement)) else "",
-        leaks=tuple((it.doc or "", stage) for it in findings if it.rule == "leak" for stage in it.stages),
         reached=reached,
         also_seen=also_seen,
         tenants=tenants if len(tenants) > 1 else (),
     )
+    if not findings:
+        return row
+    leaks = tuple((it.doc or "", stage) for it in findings if it.rule == "leak" for stage in it.stages)
+    return msgspec.structs.replace(
+        row,
+        rules=tuple(sorted({finding.rule for finding in findings})),
+        leak_stages=tuple(sorted({stage for _, stage in leaks})),
+        incident=cause.id if (cause := cause_of(judgement)) else "",
+        leaks=leaks,
+    )
+
+
+def _profile(
+    verdict: Verdict,
+    inputs: str,
+    observed: Observed,
+    not_run: tuple[tuple[str, str], ...],
+    numbered: bool | None,
+    findings: Sequence[ReportedFinding],
+) -> bytes:
+    causes = [ProfileFinding(it.rule, it.verdict, it.message, it.remedy, it.stages, it.waiver) for it in findings]
+    profile = Profile(verdict, inputs, msgspec.structs.asdict(observed), causes, dict(not_run), numbered)
+    return msgspec.msgpack.encode(profile)
+
+
+# Requests without findings have few profiles between them.
+_usual_profile = lru_cache(1024)(_profile)
 
 
 def failure_of(row: RequestRow) -> Failure:
@@ -192,7 +209,6 @@ class TraceOutcome(msgspec.Struct, gc=False):
     verdict_spans: list[Span] = []
     unnumbered: int = 0
     unseen: list[Unseen] = []
-    marks: list[Mark] = []
     suspected_docs: list[str] = []
     revoked_for: dict[str, float] = {}  # by leaked document, the seconds since its revocation
     is_arriving: bool = False
@@ -227,41 +243,32 @@ class VerdictWriter:
             found += page
         return {row.trace_id for row in found}
 
-    def outcome(self, judged: Judged, arriving: bool, inputs: InputsDigest) -> TraceOutcome:
-        judgements = judged.judgements
-        findings = [finding for judgement in judgements for finding in judgement.findings]
-        leaks = [each for each in findings if each.rule == "leak" and each.verdict is Verdict.FAIL]
-        suspected = [each.doc for each in findings if each.rule == "access-stale" and each.doc]
-        revoked = {it.doc or "": seconds for it in leaks if (seconds := it.seconds_since_revocation) is not None}
-        # A span cannot be taken back from a trace viewer, so it waits until its request is whole or given up on.
-        final = (
-            [
-                each
-                for each in judgements
-                if each.verdict is not Verdict.PENDING and (each.request.complete or not arriving)
-            ]
-            if self._announce
-            else []
-        )
-        decided = (each.request for each in judgements if each.verdict is not Verdict.PENDING)
-        unnumbered = sum(request.has_span and not request.numbered for request in decided)
-        rows = [request_row(each, inputs) for each in judgements]
-        return TraceOutcome(
-            rows,
-            [each.doc or "" for each in leaks],
-            list(map(verdict_span, final)),
-            unnumbered,
-            judged.unseen,
-            judged.marks,
-            suspected,
-            revoked,
-            arriving and not all(each.request.complete for each in judgements),
-        )
+    def outcome(
+        self, judgements: list[Judgement], unseen: list[Unseen], arriving: bool, inputs: InputsDigest
+    ) -> TraceOutcome:
+        outcome = TraceOutcome([], unseen=unseen)
+        for each in judgements:
+            request = each.request
+            outcome.rows.append(request_row(each, inputs))
+            is_arriving = arriving and not request.complete
+            outcome.is_arriving |= is_arriving
+            for finding in each.findings:
+                if finding.rule == "leak" and finding.verdict is Verdict.FAIL:
+                    outcome.leaked_docs.append(finding.doc or "")
+                    if (seconds := finding.seconds_since_revocation) is not None:
+                        outcome.revoked_for[finding.doc or ""] = seconds
+                elif finding.rule == "access-stale" and finding.doc:
+                    outcome.suspected_docs.append(finding.doc)
+            if each.verdict is not Verdict.PENDING:
+                outcome.unnumbered += request.has_span and not request.numbered
+                # A span cannot be taken back from a viewer, so it waits until its request is whole or given up on.
+                if self._announce and not is_arriving:
+                    outcome.verdict_spans.append(verdict_span(each))
+        return outcome
 
     def record(self, outcomes: dict[str, TraceOutcome]) -> None:
         """Safe to repeat after a failure or a crash. Counters move last, once nothing can fail."""
         now = time.time_ns()
-        self._index.coverage.note((mark for outcome in outcomes.values() for mark in outcome.marks), now)
         self._index.coverage.replace_unseen({trace_id: each.unseen for trace_id, each in outcomes.items()}, now)
         old_rows = self._index.of_traces(outcomes)
         self._note_incidents(outcomes, old_rows)
@@ -345,6 +352,13 @@ class VerdictWriter:
         first: Counter[tuple[str, bytes]] = Counter()
         verdicts: Counter[tuple[str, str]] = Counter()
         for rows, (old, new) in zip(traces, changes, strict=True):
+            if len(rows) == 1 and not (old.requests or old.verdicts or new.leaked_docs):
+                # Nearly all traces: one request, with no verdict before.
+                (row,) = rows
+                if row.verdict is not Verdict.PENDING:
+                    first[row.service, row.profile] += 1
+                    verdicts[row.service, new.verdicts[0]] += 1
+                continue
             decided = sorted((row for row in rows if row.verdict is not Verdict.PENDING), key=lambda row: row.start_ns)
             first.update((row.service, row.profile) for row in decided[old.requests :])
             for verdict, count in Counter(_beyond(new.verdicts, old.verdicts)).items():
