@@ -99,6 +99,14 @@ _PHOENIX = Peer(
 PEERS = {peer.name: peer for peer in (_MLFLOW, _PHOENIX)}
 
 
+def chosen_peers() -> list[Peer]:
+    """All, or those that the variable BENCHMARK_PEERS names, with commas between them."""
+    names = os.environ.get("BENCHMARK_PEERS", ",".join(PEERS)).split(",")
+    if unknown := set(names) - PEERS.keys():
+        raise RagtraceError(f"BENCHMARK_PEERS: there is no peer {min(unknown)!r}. The peers are {', '.join(PEERS)}.")
+    return [PEERS[name] for name in names]
+
+
 def isolated(command: Command) -> Command:
     """In a new network namespace that has only loopback. Phoenix binds its gRPC port to every interface."""
     ip = shutil.which("ip") or shutil.which("ip", path="/usr/sbin:/sbin")

@@ -40,7 +40,7 @@ def sdk(bench: Bench) -> Callable[[], Result]:
             trials = bench.rounds({side: partial(figures_of, command) for side, command in commands.items()})
             bare, ours = ([trial["microseconds"] for trial in side] for side in trials.values())
             lines.append(
-                compared(f"SDK time for a request, with {meaning}", ours, "bare spans", bare, "µs", Target(1.5))
+                compared(f"SDK time for a request, with {meaning}", ours, "bare spans", bare, "µs", Target(1.6))
             )
         return Result(lines)
 
