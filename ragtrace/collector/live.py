@@ -7,7 +7,6 @@ from collections.abc import Callable, Collection, Generator, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice
 
-from ragtrace._util.gc_pause import collection_paused
 from ragtrace.access.history import NEVER
 from ragtrace.collector.backfill import Backfill
 from ragtrace.collector.judging import Judge
@@ -243,8 +242,7 @@ class LiveGate:
 
     def _judge_afresh(self, trace_ids: Collection[str], deadlines: Mapping[str, int]) -> None:
         if trace_ids:
-            with collection_paused():
-                self._judge.judge_stored(self._standpoint(deadlines), trace_ids)
+            self._judge.judge_stored(self._standpoint(deadlines), trace_ids)
         if self._rejudging:
             self._judged_meanwhile.update(trace_ids)
 

@@ -1,5 +1,6 @@
 """Puts a collector together, and takes it apart in the order that loses nothing."""
 
+import gc
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
@@ -38,6 +39,8 @@ BACKLOG, WEBHOOK = "backlog", "webhook"
 
 _POLL_SECONDS = 0.1
 _WATCH_SECONDS = 0.5
+# Python's default is less than one batch of spans, whose objects it would then walk again and again.
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 class Collector:
@@ -92,6 +95,7 @@ class Collector:
     def _start(self, stack: ExitStack) -> None:
         settings, metrics = self.settings, Metrics()
         health = self.health = Health(metrics)
+        _collect_garbage_less_often(stack)
         check_tls(settings.tls_cert, settings.tls_key)
         if settings.sync:
             settings = self.settings = self._start_sync(stack, settings.sync, metrics, health)
@@ -189,6 +193,13 @@ class Collector:
         self.coverage = GatingProgress(store, live, self.settings.rejudge_window)
         stack.enter_context(Job(BACKLOG, live.check_lag, _WATCH_SECONDS, health))
         stack.enter_context(Job(GATING, live.step, _POLL_SECONDS, health, GRACE_SECONDS))
+
+
+def _collect_garbage_less_often(stack: ExitStack) -> None:
+    threshold = gc.get_threshold()[0]
+    if 0 < threshold < _OBJECTS_BETWEEN_COLLECTIONS:
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        stack.callback(gc.set_threshold, threshold)
 
 
 def _open_store(settings: Settings) -> Store:
