@@ -14,6 +14,7 @@ from ragtrace.store.codec import SPANS_PER_BUCKET, slot_ranges
 from ragtrace.store.database import Database, clamp
 from ragtrace.store.inbox import Segment, read_segments, read_uncompacted, swap_segments
 from ragtrace.store.layout import SEGMENTS
+from ragtrace.store.quick_rows import as_array, quick_rows
 from ragtrace.store.retention import Removed, note_removed
 from ragtrace.store.segment_writer import rows_of, write_segment
 from ragtrace.store.segments import SegmentFile, spans_in
@@ -35,8 +36,11 @@ def compact_inbox(root: Path, database: Database) -> int:
     if batches:
         received = {trace_id: batch.received_ns for batch in batches for trace_id in batch.trace_ids.split(" ")}
         with collection_paused():
-            spans = [span for batch in batches for span in batch.unpack(database.file)]
-            rows, last_span_ns = rows_of(spans, received), max([span.start_ns for span in spans], default=0)
+            if made := quick_rows((batch.encoded(database.file) for batch in batches), received):
+                rows, last_span_ns = made
+            else:
+                spans = [span for batch in batches for span in batch.unpack(database.file)]
+                rows, last_span_ns = rows_of(spans, received), max([span.start_ns for span in spans], default=0)
         segments = write_segment(root / SEGMENTS, [rows], clamp(last_span_ns))
     with database.writing() as connection:
         swap_segments(connection, [], segments)
@@ -77,7 +81,10 @@ def _join_traces(rows: pa.Table) -> pa.Table:
     is_split = pc.is_in(rows["trace_id"], split)
     parts = rows.filter(is_split).sort_by("received_ns")
     received = dict(zip(parts["trace_id"].to_pylist(), parts["received_ns"].to_pylist(), strict=True))
-    return pa.concat_tables([rows.filter(pc.invert(is_split)), rows_of(spans_in(parts), received)])
+    with collection_paused():
+        made = quick_rows([as_array(parts)], received)
+        joined = made[0] if made else rows_of(spans_in(parts), received)
+    return pa.concat_tables([rows.filter(pc.invert(is_split)), joined])
 
 
 def expire(

@@ -87,6 +87,15 @@ class InboxBatch:
                 return unpack_batch(self.payload, file, self.position)
         raise self.damage(file)
 
+    def encoded(self, file: Path) -> bytes:
+        """Its spans, as one MessagePack array."""
+        import zstandard
+
+        if not self.is_altered:
+            with suppress(zstandard.ZstdError, MemoryError, TypeError):
+                return zstandard.ZstdDecompressor().decompress(self.payload)
+        raise self.damage(file)
+
     def damage(self, file: Path) -> DamageError:
         return DamageError(file, f"batch {self.position}", "is damaged")
 

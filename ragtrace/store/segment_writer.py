@@ -20,7 +20,7 @@ from ragtrace.traces.span import Span
 # A row group is the least that a lookup or the edge of a bucket must decompress.
 _TRACES_PER_GROUP = 512
 _SPANS_PER_GROUP = 4096
-_SCHEMA = pa.schema(
+ROW_SCHEMA = pa.schema(
     pa.field(name, kind, nullable=False)
     for name, kind in {
         "slot": pa.int64(),
@@ -46,7 +46,7 @@ def rows_of(spans: list[Span], received_ns: Mapping[str, int]) -> pa.Table:
         "terms": [short_hashes(users_of(trace) | docs_of(trace)) for trace in traces.values()],
         "payload": [encode_run(trace) for trace in traces.values()],
     }
-    return pa.table(columns, schema=_SCHEMA)
+    return pa.table(columns, schema=ROW_SCHEMA)
 
 
 def write_segment(folder: Path, pieces: Iterable[pa.Table], last_span_ns: int) -> list[Segment]:
@@ -95,7 +95,7 @@ def _write(path: Path, pieces: Iterable[pa.Table], last_span_ns: int) -> list[Se
 def _parquet_writer(file: object) -> pq.ParquetWriter:
     return pq.ParquetWriter(
         file,
-        _SCHEMA,
+        ROW_SCHEMA,
         compression="zstd",
         compression_level=1,
         use_dictionary=["received_ns", "spans"],

@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, lru_cache, partial
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, Self
 
@@ -50,6 +51,11 @@ _ADDITIONS = (
 # Triggers would slow the two large tables. A row has a checksum of its own, and its postings follow from it.
 _SUMMED = (SummedTable("profiles", "term, content"), SummedTable("marks", "name, value"), *coverage.TABLES)
 _CRC_BYTES = 4
+
+_DELETE_POSTINGS = "DELETE FROM postings WHERE (term, start_ns, id) IN (SELECT * FROM (VALUES {}))"
+_TRACES_AT_ONCE = 1024
+# Statements are prepared once for each of these numbers of rows.
+_ROWS_AT_ONCE = (2048, 128, 8, 1)
 
 _WIDE = "*"
 # As a tenant in a query: the requests that name none and did not pass.
@@ -182,14 +188,12 @@ class VerdictIndex:
         rows = list(rows)
         with self._database.writing() as connection:
             old = self._of_traces(connection, {*trace_ids, *(row.trace_id for row in rows)})
-            connection.executemany("DELETE FROM requests WHERE id = ?", [(number,) for number, _ in old])
-            connection.executemany(
-                "DELETE FROM postings WHERE term = ? AND start_ns = ? AND id = ? AND verdict = ?", _postings(old)
-            )
+            _for_all(connection, "DELETE FROM requests WHERE id IN (VALUES {})", [(number,) for number, _ in old])
+            _for_all(connection, _DELETE_POSTINGS, [posting[:3] for posting in _postings(old)])
             first = connection.execute("SELECT coalesce(max(id), 0) + 1 FROM requests").fetchone()[0]
             new = list(enumerate(rows, first))
-            connection.executemany("INSERT INTO requests VALUES (?, ?, ?, ?, ?)", itertools.starmap(_request, new))
-            connection.executemany("INSERT INTO postings VALUES (?, ?, ?, ?)", _postings(new))
+            _for_all(connection, "INSERT INTO requests VALUES {}", list(itertools.starmap(_request, new)))
+            _for_all(connection, "INSERT INTO postings VALUES {}", _postings(new))
             connection.executemany(
                 "INSERT OR IGNORE INTO profiles VALUES (?, ?)",
                 [(_profile_term(profile), profile) for profile in {row.profile for row in rows} if profile],
@@ -368,14 +372,20 @@ class VerdictIndex:
             counts = _counts(connection, query, _terms_rarest_first(connection, query))
         return [each for each in found if each.requests], counts
 
-    def _of_traces(self, connection: sqlite3.Connection, trace_ids: Iterable[str]) -> list[tuple[int, RequestRow]]:
-        query = "SELECT id, content FROM requests WHERE trace = ?"
-        return [
-            (number, row)
-            for trace_id in trace_ids
-            for number, content in connection.execute(query, (_hash("trace", trace_id),))
-            if (row := self._decode(connection, content)).trace_id == trace_id
-        ]
+    def _of_traces(self, connection: sqlite3.Connection, trace_ids: Collection[str]) -> list[tuple[int, RequestRow]]:
+        """In the order of `trace_ids`."""
+        # As one value, since every row that is fetched hands the interpreter to another thread.
+        query = """SELECT json_group_array(json_array(id, hex(content))) FROM requests
+            WHERE trace IN (SELECT value FROM json_each(?))"""
+        profile = cache(lambda term: self._profile(connection, term))
+        found: dict[str, list[tuple[int, RequestRow]]] = {trace_id: [] for trace_id in trace_ids}
+        hashes = list({_hash("trace", trace_id) for trace_id in trace_ids})
+        for first in range(0, len(hashes), _TRACES_AT_ONCE):
+            (stored,) = connection.execute(query, (str(hashes[first : first + _TRACES_AT_ONCE]),)).fetchone()
+            for number, content in sorted(msgspec.json.decode(stored)):
+                row = self._decode(connection, bytes.fromhex(content), profile)
+                found.get(row.trace_id, []).append((number, row))
+        return list(itertools.chain.from_iterable(found.values()))
 
     def _profile(self, connection: sqlite3.Connection, term: bytes) -> bytes:
         (profile,) = connection.execute("SELECT content FROM profiles WHERE term = ?", (int(term),)).fetchone()
@@ -400,6 +410,16 @@ class VerdictIndex:
         raise DamageError(self._database.file, "", "is damaged")
 
 
+def _for_all(connection: sqlite3.Connection, statement: str, rows: Sequence[tuple[object, ...]]) -> None:
+    """Many rows to a statement. `executemany` would wait for the interpreter after each, while spans are coming in."""
+    done = 0
+    for size in _ROWS_AT_ONCE:
+        while len(rows) - done >= size:
+            values = ", ".join([f"({_placeholders(rows[0])})"] * size)
+            connection.execute(statement.format(values), list(itertools.chain.from_iterable(rows[done : done + size])))
+            done += size
+
+
 def _hash(kind: str, value: str) -> int:
     digest = hashlib.blake2b(f"{kind}\0{value}".encode("utf-8", "surrogatepass"), digest_size=8).digest()
     return int.from_bytes(digest, "big", signed=True)
@@ -422,25 +442,36 @@ def _crc(content: bytes) -> bytes:
 
 def _postings(rows: list[tuple[int, RequestRow]]) -> list[tuple[int, int, int, int]]:
     """Sorted, so that the B-tree is walked once."""
-    postings = set()
+    postings, term = [], cache(_hash)
     for number, row in rows:
-        rest = (clamp(row.start_ns), number, _CODES[row.verdict])
-        terms = {"user": (row.user,), "doc": row.docs, "rule": row.rules, "stage": row.leak_stages, "other": row.others}
-        terms |= {"tenant": (row.tenant, *row.tenants), "incident": (row.incident,)}
-        # If a row does not say which document leaked, any may have.
-        terms |= {"leak": tuple(map(" ".join, row.leaks or itertools.product(row.docs, row.leak_stages)))}
-        if not (row.tenant or row.tenants) and row.verdict is not Verdict.PASS:
-            terms["tenant"] = (NO_TENANT,)
-        if row.also_seen is None:
-            terms["seen"] = (_WIDE,)
-        elif row.also_seen:
-            terms["seen user"] = tuple(each[0] for each in row.also_seen)
-            terms["seen doc"] = tuple(each[1] for each in row.also_seen)
-        for kind, values in terms.items():
-            postings.update([(_hash(kind, value), *rest) for value in values if value])
+        terms = {term("doc", doc) for doc in row.docs if doc}
+        terms.update([term(kind, value) for kind, value in _other_terms(row) if value])
         if row.profile:
-            postings.add((_profile_term(row.profile), *rest))
-    return sorted(postings)
+            terms.add(_profile_term(row.profile))
+        start_ns, code = clamp(row.start_ns), _CODES[row.verdict]
+        postings += [(each, start_ns, number, code) for each in terms]
+    return sorted(postings, key=itemgetter(0))
+
+
+def _other_terms(row: RequestRow) -> list[tuple[str, str]]:
+    has_tenant = row.tenant or row.tenants or row.verdict is Verdict.PASS
+    terms = [("user", row.user), ("tenant", row.tenant if has_tenant else NO_TENANT), ("incident", row.incident)]
+    for kind, values in (
+        ("tenant", row.tenants),
+        ("rule", row.rules),
+        ("stage", row.leak_stages),
+        ("other", row.others),
+    ):
+        if values:
+            terms += [(kind, value) for value in values]
+    if row.leaks or row.leak_stages:
+        # If a row does not say which document leaked, any may have.
+        terms += [("leak", " ".join(each)) for each in row.leaks or itertools.product(row.docs, row.leak_stages)]
+    if row.also_seen is None:
+        terms.append(("seen", _WIDE))
+    for user, doc, *_ in row.also_seen or ():
+        terms += ("seen user", user), ("seen doc", doc)
+    return terms
 
 
 def _has_unfilled(connection: sqlite3.Connection, query: Query, failing: bool = False, term: int | None = None) -> bool:
@@ -511,5 +542,5 @@ def _counts(connection: sqlite3.Connection, query: Query, terms: list[list[int]]
     return {verdict: count for verdict, count in zip(verdicts, counts, strict=True) if count}
 
 
-def _placeholders(values: Sequence[int]) -> str:
+def _placeholders(values: Sequence[object]) -> str:
     return ", ".join("?" * len(values))
