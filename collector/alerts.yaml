@@ -70,6 +70,13 @@ groups:
             If ragtrace_gating_deferred_traces stays above 0, a custom rule is slow or hangs.
             Otherwise spans arrive faster than they are judged, or the task gating is failing.
 
+      - alert: RagtraceStoreDamaged
+        expr: ragtrace_store_damaged_parts > 0
+        labels: {severity: critical}
+        annotations:
+          summary: Part of the store is damaged, so some stored requests cannot be judged again or audited.
+          description: The collector goes on with what is whole. Run `ragtrace store verify`.
+
       - alert: RagtraceSpansLost
         expr: >-
           increase(ragtrace_spans_rejected_total[15m]) > 0

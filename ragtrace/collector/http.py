@@ -23,7 +23,7 @@ from ragtrace.collector.settings import Settings
 from ragtrace.contract.errors import RagtraceError
 from ragtrace.contract.times import parse_time
 from ragtrace.contract.verdicts import Verdict
-from ragtrace.store import Hit, Query, Store, StoreReader
+from ragtrace.store import Hit, Query, Store
 from ragtrace.traces.formats import otlp_json
 
 _TRACES_PATH = "/v1/traces"
@@ -177,7 +177,7 @@ def read_routes(store: Store, metrics: Metrics, gating: bool) -> APIRouter:
     ) -> dict[str, list[Hit]]:
         """The newest traces that match every filter."""
         query = Query(_time(since), _time(until), (user,) if user else (), (doc,) if doc else (), verdict, rule)
-        with StoreReader(store.path) as reader:
+        with store.reader() as reader:
             if (verdict or rule is not None) and not (reader.verdicts and reader.verdicts.time_range()):
                 if gating:
                     return {"traces": []}

@@ -25,7 +25,7 @@ from ragtrace.collector.reloading import Loaded, Reloader
 from ragtrace.collector.settings import Settings
 from ragtrace.collector.verdicts import VerdictWriter
 from ragtrace.contract.errors import RagtraceError
-from ragtrace.store import Cursor, Delivery, Store, StoreReader
+from ragtrace.store import Cursor, Delivery, Store
 from ragtrace.store.codec import by_trace, slot_of
 from ragtrace.traces.coverage import marks_of
 
@@ -77,7 +77,7 @@ class LiveGate:
         self._stepping = threading.Lock()
         self._turn = threading.Lock()
         self._backfill = Backfill(store)
-        self._recording = recording = Recording(store.verdicts, writer, on_suspicion, health)
+        self._recording = recording = Recording(store, writer, on_suspicion, health)
         self._judge = Judge(store, recording, reloader)
         self._delivery: Delivery | None = None
         self._round = _Round()
@@ -267,7 +267,7 @@ class LiveGate:
 
     def _rejudge(self) -> Generator[bool, None, None]:
         """Pauses after each bucket, so that new requests are not kept waiting."""
-        with StoreReader(self._store.path) as reader:
+        with self._store.reader() as reader:
             # What has only just come is judged as new, and so gets its wait for the permissions.
             opened_ns = time.time_ns()
             while self._judged_up_to_ns < opened_ns:
@@ -303,7 +303,7 @@ class GatingProgress:
     def unjudged_before(self) -> int | None:
         """When live gating began, as long as the store holds spans from before then."""
         if gap_until := self._gap_until:
-            with StoreReader(self._store.path) as reader:
+            with self._store.reader() as reader:
                 if reader.snapshot.first_received_ns() >= gap_until:
                     self._gap_until = None
         return self._gap_until

@@ -10,7 +10,7 @@ from typing import Self
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
-from ragtrace._util.display import printable
+from ragtrace._util.display import plural, printable
 from ragtrace._util.retries import Backoff
 from ragtrace.collector.refusals import RefusalReason
 from ragtrace.contract.errors import RagtraceError
@@ -233,6 +233,8 @@ class StoreWatch:
         metrics.gauge("store_bytes", "Size of the store.").set_function(lambda: self._stats.size_bytes)
         metrics.gauge("store_inbox_spans", "Spans not yet compacted.").set_function(lambda: self._stats.inbox_spans)
         metrics.gauge("store_segments", "Parquet segments.").set_function(lambda: self._stats.segments)
+        damaged = metrics.gauge("store_damaged_parts", "Damaged parts of the store that the collector has met.")
+        damaged.set_function(lambda: len(self._stats.damage))
         self._removed = metrics.counter("retention_removed_traces", "Traces that retention removed.")
         self._unread = metrics.counter("retention_unread_spans", "Spans removed before being forwarded or judged.")
 
@@ -244,3 +246,8 @@ class StoreWatch:
             self._failing_until = time.monotonic() + _QUIET_SECONDS
         if time.monotonic() < self._failing_until:
             raise RagtraceError("the store cannot compact or apply retention; it has logged the cause")
+
+    def check_damage(self) -> None:
+        if damage := self._stats.damage:
+            parts = plural(len(damage), "damaged part")
+            raise RagtraceError(f"the store has {parts}, which it has logged. Run `ragtrace store verify`.")

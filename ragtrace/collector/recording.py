@@ -10,7 +10,7 @@ from ragtrace.collector.reloading import Loaded
 from ragtrace.collector.verdicts import TraceOutcome, VerdictWriter
 from ragtrace.contract.verdicts import Verdict
 from ragtrace.gates.engine import Gate, Judgement
-from ragtrace.store import RequestRow, VerdictIndex
+from ragtrace.store import RequestRow, Store
 from ragtrace.traces.coverage import Mark, Unseen, marks_of
 from ragtrace.traces.span import Span
 
@@ -82,10 +82,9 @@ def row_for(spans: list[Span], verdict: Verdict) -> RequestRow:
 class Recording:
     """For the gating thread. `on_suspicion` is called for a would-be leak that newer permissions may clear."""
 
-    def __init__(
-        self, index: VerdictIndex, writer: VerdictWriter, on_suspicion: Callable[[], None], health: Health
-    ) -> None:
-        self._index = index
+    def __init__(self, store: Store, writer: VerdictWriter, on_suspicion: Callable[[], None], health: Health) -> None:
+        self._store = store
+        self._index = store.verdicts
         self._writer = writer
         self._on_suspicion = on_suspicion
         self._health = health
@@ -149,23 +148,45 @@ class Recording:
                 outcome.rows.append(row_for(spans, Verdict.PENDING))
             elif error and not 0 < len(sure) == len(judgements):
                 outcome.rows.append(row_for(spans, Verdict.INCONCLUSIVE))
-        for trace_id in self._standing({trace_id: outcomes[trace_id] for trace_id in keyless}):
+        stored = self._index.of_traces(outcomes)
+        standing = self._standing_without_key({trace_id: outcomes[trace_id] for trace_id in keyless}, stored)
+        for trace_id in standing | self._standing_despite_damage(results, outcomes, stored):
             del outcomes[trace_id]
         self.note(marks_of(span for result in results.values() for span in result.spans))
-        self._writer.record(outcomes)
+        self._writer.record(outcomes, [row for row in stored if row.trace_id in outcomes])
         if errors := [result.error for result in results.values() if result.error]:
             self._health.failed(RULES_TASK, errors[-1])
         elif not is_interim:
             self._health.succeeded(RULES_TASK)
         return waiting
 
-    def _standing(self, keyless: dict[str, TraceOutcome]) -> set[str]:
+    def _standing_without_key(self, keyless: dict[str, TraceOutcome], stored: list[RequestRow]) -> set[str]:
         """Without its key, a verdict cannot be bettered. A failure stands, and a pass unless there is news."""
-        rows = self._index.of_traces(keyless) if keyless else []
+        rows = [row for row in stored if row.trace_id in keyless]
         open_to_change = {row.trace_id for row in rows if row.verdict in (Verdict.PENDING, Verdict.INCONCLUSIVE)}
         open_to_change |= keyless.keys() & self.arrivals.keys()
         open_to_change |= {row.trace_id for each in keyless.values() for row in each.rows if row.incident}
         return {row.trace_id for row in rows if row.verdict is Verdict.FAIL or row.trace_id not in open_to_change}
+
+    def _standing_despite_damage(
+        self, results: Mapping[str, Result], outcomes: dict[str, TraceOutcome], stored: list[RequestRow]
+    ) -> set[str]:
+        """A failure is not withdrawn if the store may have lost the spans that proved it. A new leak is news."""
+        failed: dict[str, list[RequestRow]] = {}
+        for row in stored:
+            if row.verdict is Verdict.FAIL:
+                failed.setdefault(row.trace_id, []).append(row)
+        withdrawn = {
+            trace_id: [*results[trace_id].spans, *(Span(trace_id, "", "", "", it.start_ns, it.start_ns) for it in rows)]
+            for trace_id, rows in failed.items()
+            if sum(row.verdict is Verdict.FAIL for row in outcomes[trace_id].rows) < len(rows)
+            and {doc for row in rows for doc, _ in row.leaks}.issuperset(outcomes[trace_id].leaked_docs)
+        }
+        if not withdrawn:
+            return set()
+        with self._store.reader() as reader:
+            losses = reader.snapshot.losses
+        return {trace_id for trace_id, spans in withdrawn.items() if any(loss.may_have_cut(spans) for loss in losses)}
 
     def _put_off(self, standpoint: Standpoint, judgements: list[Judgement], arrived_ns: int) -> bool:
         """Makes pending those that newer permissions may decide otherwise, and returns whether there is one."""

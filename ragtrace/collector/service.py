@@ -35,7 +35,7 @@ FORWARDING = "forwarding"
 GATING = "gating"
 
 RELOAD, SYNC, PERMISSIONS = "reload", "sync", "permissions"
-BACKLOG, WEBHOOK = "backlog", "webhook"
+BACKLOG, DAMAGE, WEBHOOK = "backlog", "damage", "webhook"
 
 _POLL_SECONDS = 0.1
 _WATCH_SECONDS = 0.5
@@ -104,7 +104,9 @@ class Collector:
         reloader = self.reloader = Reloader(settings, self._keys)
         listener = stack.enter_context(listen(settings.host, settings.http_port, "--http-port"))
         store = self.store = stack.enter_context(_open_store(settings))
-        stack.enter_context(Job("upkeep", StoreWatch(store, metrics).step, _WATCH_SECONDS, health))
+        watch = StoreWatch(store, metrics)
+        stack.enter_context(Job("upkeep", watch.step, _WATCH_SECONDS, health))
+        stack.enter_context(Job(DAMAGE, watch.check_damage, _WATCH_SECONDS, health))
         outbox = self._start_forwarding(stack, store, metrics, health)
         _keep_notices(store, settings)
         self._start_gating(stack, store, reloader, outbox, metrics, health)
@@ -156,7 +158,7 @@ class Collector:
         if self.settings.webhook_url:
             webhook = stack.enter_context(closing(Webhook(self.settings, self.http_url)))
             watched = {PERMISSIONS: STALE_PERMISSIONS, RELOAD: STALE_PERMISSIONS}
-            watched |= dict.fromkeys((KEYS, GATING, BACKLOG), LOST_COVERAGE)
+            watched |= dict.fromkeys((KEYS, GATING, BACKLOG, DAMAGE), LOST_COVERAGE)
             notifier = Notifier(self.store.incidents, webhook, self.reloader, self.health, watched)
             stack.enter_context(Job(WEBHOOK, notifier.step, _WATCH_SECONDS, self.health))
 
@@ -208,6 +210,7 @@ def _open_store(settings: Settings) -> Store:
         pending_seconds=settings.pending_time,
         compact_seconds=settings.compact_every,
         retention=Retention(settings.retention_age, settings.retention_size),
+        despite_damage=True,
     )
 
 

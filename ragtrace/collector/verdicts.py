@@ -266,11 +266,10 @@ class VerdictWriter:
                     outcome.verdict_spans.append(verdict_span(each))
         return outcome
 
-    def record(self, outcomes: dict[str, TraceOutcome]) -> None:
+    def record(self, outcomes: dict[str, TraceOutcome], old_rows: list[RequestRow]) -> None:
         """Safe to repeat after a failure or a crash. Counters move last, once nothing can fail."""
         now = time.time_ns()
         self._index.coverage.replace_unseen({trace_id: each.unseen for trace_id, each in outcomes.items()}, now)
-        old_rows = self._index.of_traces(outcomes)
         self._note_incidents(outcomes, old_rows)
         counted, stored = _counted(old_rows), set(old_rows)
         rows: list[RequestRow] = []
