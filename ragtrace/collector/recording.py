@@ -52,7 +52,8 @@ class Result(NamedTuple):
 
 def judge_apart(gate: Gate, traces: Mapping[str, list[Span]], arriving: Container[str]) -> dict[str, Result]:
     """In batches, which is faster. An error falls only on the trace that causes it."""
-    results, left = {}, iter(traces.items())
+    results: dict[str, Result] = {}
+    left = iter(traces.items())
     while batch := dict(islice(left, _TRACES_AT_ONCE)):
         results |= _judge_batch(gate, batch, arriving)
     return results
