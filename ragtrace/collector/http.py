@@ -23,7 +23,7 @@ from ragtrace.collector.settings import Settings
 from ragtrace.contract.errors import RagtraceError
 from ragtrace.contract.times import parse_time
 from ragtrace.contract.verdicts import Verdict
-from ragtrace.store import Hit, Query, Store, StoreReader
+from ragtrace.store import Hit, Query, Store
 from ragtrace.traces.formats import otlp_json
 
 _TRACES_PATH = "/v1/traces"
@@ -122,7 +122,7 @@ def create_app(settings: Settings, ingest: Ingest, reading: APIRouter, health: H
     @app.head(_HEALTH_PATH, include_in_schema=False)
     @app.get(_HEALTH_PATH)
     async def healthz() -> JSONResponse:
-        """503 only while spans cannot be stored: an outage downstream is no reason to restart the collector."""
+        """503 only while spans cannot be stored. Any other trouble would only grow if the collector were restarted."""
         failing = health.failing
         if STORE_TASK in failing:
             return JSONResponse({"status": "unavailable", "failing": failing}, 503)
@@ -177,7 +177,7 @@ def read_routes(store: Store, metrics: Metrics, gating: bool) -> APIRouter:
     ) -> dict[str, list[Hit]]:
         """The newest traces that match every filter."""
         query = Query(_time(since), _time(until), (user,) if user else (), (doc,) if doc else (), verdict, rule)
-        with StoreReader(store.path) as reader:
+        with store.reader() as reader:
             if (verdict or rule is not None) and not (reader.verdicts and reader.verdicts.time_range()):
                 if gating:
                     return {"traces": []}
