@@ -14,6 +14,8 @@ from ragtrace.incidents.sightings import unpack
 from ragtrace.incidents.survey import Seen, Sighting, Sightings, seen_in
 from ragtrace.store import Query, RequestRow
 from ragtrace.store.erased import erased_caveats
+from ragtrace.store.layout import is_store
+from ragtrace.store.losses import loss_caveats
 
 _MOST_JUDGED_AFRESH = 100
 _IN_FULL = "`ragtrace incident scope` judges them all"
@@ -40,6 +42,7 @@ def exposure(source: RequestSource, kind: Literal["user", "doc"], typed: str, wi
         return Exposure(token, True, [], Counter(), ["this collector has no manifest, so it judges no request"])
 
     doubts += erased_caveats(source.erased(), within.since_ns, within.until_ns)
+    doubts += loss_caveats(filter(is_store, source.origin.sources), within.since_ns, within.until_ns)
     if within.tenants and not is_known("tenant", within.tenants, source):
         doubts.append("no manifest lists this tenant, and no request names it")
     found, outdated = Sightings(source.gate.manifests), Outdated(source.gate, source.inputs)

@@ -12,7 +12,7 @@ from ragtrace._util.display import plural
 from ragtrace.access import Manifests
 from ragtrace.collector import Collector
 from ragtrace.collector.keys import KEYS
-from ragtrace.collector.service import GATING, PERMISSIONS, RELOAD, SYNC
+from ragtrace.collector.service import DAMAGE, GATING, PERMISSIONS, RELOAD, SYNC
 from ragtrace.collector.verdicts import InputsDigest, failure_of, request_row
 from ragtrace.console.file_incidents import FileIncidents
 from ragtrace.contract.errors import InputError
@@ -130,7 +130,7 @@ class LiveSource:
         return self._collector.store.incidents
 
     def trace(self, trace_id: str) -> tuple[list[Span], bool]:
-        with StoreReader(self._collector.store.path) as reader:
+        with self._collector.store.reader() as reader:
             return reader.trace(trace_id), trace_id in reader.arriving()
 
     def doubts(self, since_ns: int | None) -> Iterator[str]:
@@ -141,6 +141,8 @@ class LiveSource:
             yield "gating is failing, so new requests are not judged. The collector's log has the cause"
         elif coverage.is_behind():
             yield "the collector is behind: it has stored requests that it has not judged yet. Reload in a moment"
+        if DAMAGE in failing:
+            yield "part of the store is damaged, so some requests cannot be judged. Run `ragtrace store verify`"
         if KEYS in failing:
             yield "the collector lacks a key that stored requests were recorded with, so it cannot judge them again"
         if RELOAD in failing:

@@ -31,6 +31,7 @@ from ragtrace.incidents.names import Disclosure
 from ragtrace.incidents.texts import recognised
 from ragtrace.store import RequestRow
 from ragtrace.store.erased import erased_caveats, erased_in
+from ragtrace.store.losses import loss_caveats
 from ragtrace.store.query import tokens_for, with_aliases
 from ragtrace.store.sources import find_sources
 
@@ -288,6 +289,7 @@ def caveats(verdicts: Counter[Verdict]) -> Iterator[str]:
 def erasure_caveats(sources: Sequence[str], selection: Selection) -> list[str]:
     hours = [each for store in find_sources(sources)[0] for each in erased_in(store)]
     found = erased_caveats(hours, selection.since_ns, selection.until_ns, selection.services)
+    found += loss_caveats(find_sources(sources)[0], selection.since_ns, selection.until_ns)
     return [f"{each.capitalize()}." for each in found]
 
 

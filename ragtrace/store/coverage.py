@@ -80,9 +80,10 @@ class CoverageIndex:
     def replace_unseen(self, unseen: Mapping[str, Sequence[Unseen]], noticed_ns: int) -> None:
         """For each trace, all that it now shows. A late span can make it a request after all."""
         with self._database.reading() as connection:
-            query = "SELECT min(settled) FROM unseen WHERE trace_id = ?"
-            settled = {trace_id: connection.execute(query, (trace_id,)).fetchone()[0] for trace_id in unseen}
-        changed = [trace_id for trace_id, found in unseen.items() if found or settled[trace_id] is not None]
+            query = """SELECT trace_id, min(settled) FROM unseen WHERE trace_id IN (SELECT value FROM json_each(?))
+                GROUP BY trace_id"""
+            settled = dict(connection.execute(query, (msgspec.json.encode(list(unseen)).decode(),)))
+        changed = [trace_id for trace_id, found in unseen.items() if found or trace_id in settled]
         if not changed:
             return
         with self._database.writing() as connection:
@@ -92,7 +93,7 @@ class CoverageIndex:
                 [
                     (
                         *(trace_id, each.span_id, each.kind, each.message, each.remedy, each.service),
-                        *(clamp(each.start_ns), each.whole, noticed_ns, bool(settled[trace_id])),
+                        *(clamp(each.start_ns), each.whole, noticed_ns, bool(settled.get(trace_id))),
                     )
                     for trace_id in changed
                     for each in unseen[trace_id]

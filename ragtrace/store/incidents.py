@@ -1,5 +1,6 @@
 """Incidents and their handling. This cannot be rebuilt, so it has a file of its own. It holds no token."""
 
+import json
 import os
 import re
 import sqlite3
@@ -167,9 +168,10 @@ class IncidentBook:
         failures = sorted(failures, key=lambda each: each.stage)
         found = {(each.incident, each.trace_id): each for each in failures}
         requests = Counter((each.incident, each.trace_id) for each in failures)
-        query = "SELECT incident, trace_id FROM members INDEXED BY by_trace WHERE trace_id = ? AND NOT gone"
+        query = """SELECT incident, trace_id FROM members INDEXED BY by_trace
+            WHERE trace_id IN (SELECT value FROM json_each(?)) AND NOT gone"""
         with self.database.reading() as connection:
-            left = [row for each in decided for row in connection.execute(query, (each,)) if row not in found]
+            left = [row for row in connection.execute(query, (json.dumps(list(decided)),)) if row not in found]
         if not found and not left:
             return
         causes_left: dict[str, list[str]] = defaultdict(list)
