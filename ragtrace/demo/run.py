@@ -20,6 +20,9 @@ from ragtrace.pipeline import Pipeline, PipelineConfig, Reply
 from ragtrace.pipeline.config import Variant
 from ragtrace.sdk import Recorder, otlp_provider
 
+# A third would add the leak of an unrelated document, and the key would decide which one is printed as the example.
+_PASSAGES = 2
+
 
 @dataclass(frozen=True)
 class DemoVariant:
@@ -91,7 +94,7 @@ class Demo:
         with local_export():
             provider = otlp_provider(variant.service, collector_url)
             recorder = Recorder(key=self.key, tracer_provider=provider, secrets=self.secrets)
-            pipeline = Pipeline(self.corpus, PipelineConfig(variant=variant.name), recorder)
+            pipeline = Pipeline(self.corpus, PipelineConfig(variant=variant.name, k=_PASSAGES), recorder)
             cases = [AnsweredCase(each, pipeline.ask(each.question, user=each.user)) for each in self.questions]
             provider.shutdown()
         own = Selection(services=frozenset({variant.service}))
