@@ -38,10 +38,14 @@ class DataDigest:
 
     def add(self, spans: list[Span]) -> None:
         """All that counts of one trace."""
-        spans = [it for it in spans if attr.STAGE in it.attributes or not (is_verdict_span(it) or is_checkpoint(it))]
-        if len(set(map(_SPAN_ID, spans))) < len(spans):
-            spans = [span for _, span in sorted({_encode(span): span for span in spans}.items())]
-        hashed = hashlib.sha256(_encode(sorted(spans, key=_SPAN_ID))).digest()
+        spans = sorted(spans, key=_SPAN_ID)
+        previous = None
+        for span in spans:
+            if span.span_id == previous or attr.STAGE not in span.attributes:
+                spans = _counting(spans)
+                break
+            previous = span.span_id
+        hashed = hashlib.sha256(_encode(spans)).digest()
         self.traces += 1
         self.total += int.from_bytes(hashlib.shake_128(hashed).digest(_TERM_BYTES))
 
@@ -52,6 +56,14 @@ class DataDigest:
     @property
     def value(self) -> str:
         return _digest([self.traces, (self.total % 256**_TERM_BYTES).to_bytes(_TERM_BYTES)])
+
+
+def _counting(spans: list[Span]) -> list[Span]:
+    """Without our own verdicts and checkpoints, and with one of each exact copy, in one order."""
+    spans = [it for it in spans if attr.STAGE in it.attributes or not (is_verdict_span(it) or is_checkpoint(it))]
+    if len(set(map(_SPAN_ID, spans))) < len(spans):
+        spans = [span for _, span in sorted({_encode(span): span for span in spans}.items())]
+    return sorted(spans, key=_SPAN_ID)
 
 
 def without_requests(spans: list[Span], others: Sequence[Judgement], chosen: Sequence[Judgement]) -> list[Span]:

@@ -5,7 +5,6 @@ This is the gate's hot path.
 
 import json
 import math
-import re
 from collections.abc import Iterable, Iterator
 from typing import Annotated, Any, TypeVar
 
@@ -13,7 +12,9 @@ import msgspec
 
 from ragtrace.traces.formats.decoding import (
     MAX_NESTING,
+    SPAN_DIGITS,
     TOO_DEEP,
+    TRACE_DIGITS,
     Batch,
     Format,
     FormatError,
@@ -32,7 +33,7 @@ from ragtrace.traces.span import REMOTE_PARENT, Attributes, Event, Span
 
 T = TypeVar("T")
 
-_PLAIN_IDS = re.compile(r"(?!0{32})[0-9a-f]{32} (?!0{16})[0-9a-f]{16} (?:(?!0{16})[0-9a-f]{16})?").fullmatch
+_HEX = b"0123456789abcdef"
 
 
 class _Value(msgspec.Struct, gc=False, rename="camel"):
@@ -253,34 +254,58 @@ def _add_spans(batch: Batch, groups: Iterable[_ResourceSpans], *, padded_ids: bo
         for scoped in group.scopes:
             scope = scoped.scope or scoped.instrumentation_library
             scope_name = (scope.name or "") if scope else ""
-            for raw in scoped.spans or ():
+            waiting = scoped.spans or []
+            are_plain = _has_plain_ids(waiting)
+            waiting.reverse()
+            while waiting:
+                # Each is freed once it is read, so that the next span is made in memory that is in the cache.
+                raw = waiting.pop()
                 try:
-                    _add_span(batch.spans, raw, resource, scope_name, padded_ids)
+                    if not are_plain:
+                        ids = span_ids(raw.trace_id, raw.span_id, raw.parent_span_id, padded=padded_ids)
+                        raw.trace_id, raw.span_id, raw.parent_span_id = ids
+                    _add_span(batch.spans, raw, resource, scope_name)
                 except FormatError as error:
                     batch.reject(error)
                     batch.origins.append(Origin.of(raw.trace_id, raw.parent_span_id, resource))
 
 
-def _add_span(spans: list[Span], raw: _Span, resource: Attributes, scope: str, padded_ids: bool) -> None:
-    trace_id, span_id, parent_id = raw.trace_id, raw.span_id, raw.parent_span_id or ""
-    if not _PLAIN_IDS(f"{trace_id} {span_id} {parent_id}"):
-        trace_id, span_id, parent_id = span_ids(trace_id, span_id, parent_id, padded=padded_ids)
+def _has_plain_ids(spans: list[_Span]) -> bool:
+    """Whether all are already as `span_ids` would give them. One look at all is faster than a look at each."""
+    traces = [span.trace_id for span in spans]
+    others = [span.span_id for span in spans] + [span.parent_span_id for span in spans if span.parent_span_id]
+    return all(
+        set(map(len, ids)) == {digits} and "0" * digits not in ids and not "".join(ids).encode().translate(None, _HEX)
+        for ids, digits in ((traces, TRACE_DIGITS), (others, SPAN_DIGITS))
+    )
+
+
+def _add_span(spans: list[Span], raw: _Span, resource: Attributes, scope: str) -> None:
     pairs = raw.attributes or ()
     attributes: Attributes = {}
     needs_settling = False
     for pair in pairs:
         value = pair.value
-        if value is not None and (text := value.string_value) is not None:
+        # The usual values, as `_value` reads them but without the call.
+        if value is None:
+            attributes[pair.key] = None
+        elif (text := value.string_value) is not None:
             attributes[pair.key] = text
             if pair.key in TYPED_KEYS:
                 needs_settling = True
+        elif (number := value.int_value) is not None:
+            attributes[pair.key] = number
+        elif (array := value.array_value) is not None:
+            attributes[pair.key] = items = []
+            for item in array.values or ():
+                items.append(item.string_value or _value(item, 1))
         else:
             attributes[pair.key] = _value(value, 0)
     kind = raw.kind
     span = Span(
-        trace_id,
-        span_id,
-        parent_id,
+        raw.trace_id,
+        raw.span_id,
+        raw.parent_span_id or "",
         raw.name or "",
         raw.start_time_unix_nano or 0,
         raw.end_time_unix_nano or 0,
