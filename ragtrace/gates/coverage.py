@@ -4,6 +4,8 @@ from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
 
+import msgspec
+
 from ragtrace.contract import attributes as attr
 from ragtrace.contract.verdicts import Verdict
 from ragtrace.gates.engine import Gate
@@ -27,12 +29,13 @@ _FIND_THEM = (
 )
 
 
-@dataclass(slots=True)
-class _Sequence:
+class Numbers(msgspec.Struct, array_like=True):
+    """What the input has of one process's numbers."""
+
     last: Mark | None = None
-    blocks: dict[int, int] = field(default_factory=dict)
-    left_out: list[Range] = field(default_factory=list)
-    lost: list[Range] = field(default_factory=list)
+    blocks: dict[int, int] = {}
+    left_out: list[Range] = []
+    lost: list[Range] = []
     closed_at: int = 0
     settled: int = 0  # the highest number in a trace that is no longer arriving
     before_period: int = 0  # the highest number that is known to have ended before the period
@@ -64,13 +67,13 @@ class GapFinder:
     Its parts can be merged, as long as they were given the same selection.
     """
 
-    def __init__(self) -> None:
-        self._sequences: dict[str, _Sequence] = {}
+    def __init__(self, sequences: dict[str, Numbers] | None = None) -> None:
+        self._sequences = sequences or {}
 
     def add(self, marks: Iterable[Mark], selection: Selection, arriving: Container[str] = ()) -> None:
         since, until = selection.since_ns, selection.until_ns
         for mark in marks:
-            sequence = self._sequences.get(mark.sequence) or self._sequences.setdefault(mark.sequence, _Sequence())
+            sequence = self._sequences.get(mark.sequence) or self._sequences.setdefault(mark.sequence, Numbers())
             if not mark.checkpoint:
                 block, bit = divmod(mark.last, _BLOCK)
                 sequence.blocks[block] = sequence.blocks.get(block, 0) | 1 << bit
@@ -98,7 +101,7 @@ class GapFinder:
 
     def merge(self, other: "GapFinder") -> None:
         for name, theirs in other._sequences.items():
-            ours = self._sequences.setdefault(name, _Sequence())
+            ours = self._sequences.setdefault(name, Numbers())
             ours.note_last(theirs.last)
             for block, bits in theirs.blocks.items():
                 ours.blocks[block] = ours.blocks.get(block, 0) | bits
@@ -110,6 +113,13 @@ class GapFinder:
             ours.after_period = min(ours.after_period, theirs.after_period)
             ours.sampled |= theirs.sampled
             ours.has_checkpoint |= theirs.has_checkpoint
+
+    def last_marks(self) -> list[Mark]:
+        return [sequence.last for sequence in self._sequences.values() if sequence.last]
+
+    def without_marks(self) -> dict[str, Numbers]:
+        """What names no trace. A finder that is made of this is whole again once it is given the `last_marks`."""
+        return {name: msgspec.structs.replace(sequence, last=None) for name, sequence in self._sequences.items()}
 
     def processes(self, selection: Selection, *, excerpt: bool = False, one_trace: bool = False) -> Iterator[Process]:
         """With no checkpoint or sampler, an unbroken `excerpt` may begin anywhere, and `one_trace` may hold any."""
@@ -130,7 +140,7 @@ class GapFinder:
         for sequence, last in self._selected(selection):
             yield from ((last, gap) for gap in sequence.gaps(_in_period(sequence, last)))
 
-    def _selected(self, selection: Selection) -> Iterator[tuple[_Sequence, Mark]]:
+    def _selected(self, selection: Selection) -> Iterator[tuple[Numbers, Mark]]:
         """One that fell silent before the period stays in: if it never closed, it may have lost all it did since."""
         for _, sequence in sorted(self._sequences.items()):
             last = sequence.last
@@ -162,7 +172,7 @@ def _rank(mark: Mark) -> tuple[int, str, str]:
     return mark.end_ns, mark.trace_id, mark.span_id
 
 
-def _in_period(sequence: _Sequence, last: Mark) -> Range:
+def _in_period(sequence: Numbers, last: Mark) -> Range:
     return sequence.before_period + 1, min(last.last, sequence.after_period - 1)
 
 

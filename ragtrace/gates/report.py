@@ -17,6 +17,7 @@ from ragtrace.gates.policy import Policy
 from ragtrace.gates.selection import EVERYTHING, Selection, Tenant
 from ragtrace.gates.waivers import has_expired
 from ragtrace.traces.coverage import LOST, ROUTE, UNREAD, Process, Unseen
+from ragtrace.traces.formats.decoding import MAX_TIME_NS
 
 REPORT_VERSION = 1
 COUNTS = (
@@ -87,6 +88,11 @@ class Tally:
     numbering: GapFinder = field(default_factory=GapFinder)
     unseen: Counter[tuple[Verdict, str]] = field(default_factory=Counter)  # by the level of its finding, and its kind
     open_processes: list[OpenProcess] = field(default_factory=list)
+    times: tuple[int, int] = (MAX_TIME_NS, 0)  # the first and the last by which a period would have selected
+
+    def note_times(self, times: Sequence[int]) -> None:
+        if times:
+            self.times = min(self.times[0], min(times)), max(self.times[1], max(times))
 
     def add(self, judgement: Judgement) -> None:
         self.outcomes[judgement.verdict, judgement.observed] += 1
@@ -139,6 +145,7 @@ class Tally:
         self.data.merge(other.data)
         self.numbering.merge(other.numbering)
         self.unseen.update(other.unseen)
+        self.times = min(self.times[0], other.times[0]), max(self.times[1], other.times[1])
 
     def report(self, gate: Gate, selection: Selection = EVERYTHING) -> Report:
         totals, hits, cases = Counter(self.counts), Counter[str](), Counter[str]()

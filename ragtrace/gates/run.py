@@ -3,11 +3,13 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from os import PathLike
+from pathlib import Path
 
 from ragtrace.access import Manifests
 from ragtrace.contract.errors import InputError, RagtraceError
 from ragtrace.contract.tokens import Key, keys_from_env
 from ragtrace.gates.batch.buckets import find_trace, open_buckets
+from ragtrace.gates.batch.cache import open_cache
 from ragtrace.gates.batch.job import BucketJob, tally_traces
 from ragtrace.gates.batch.workers import Progress, in_order, no_progress
 from ragtrace.gates.engine import Gate, Judgement
@@ -45,11 +47,13 @@ def gate_paths(
     scheduler: str | None = None,
     progress: Progress = no_progress,
     header: bool = False,
+    cache: str | PathLike[str] | None = None,
 ) -> Report:
     """Paths are trace files, folders, globs or stores. With `skip_bad`, a run that skips anything cannot pass.
 
     A large input is shared among `jobs` processes, or among the workers of the Dask `scheduler`.
     With `header`, the report has digests of what it rests on.
+    With a `cache` folder, a later run on the same stores judges only what has changed. A cluster uses none.
     """
     arguments = [str(path) for path in ([paths] if isinstance(paths, str | PathLike) else paths)]
     if scheduler and (files := find_sources(arguments)[1]):
@@ -57,9 +61,11 @@ def gate_paths(
     gate = Gate(manifests, policy, keys_from_env() if keys is None else keys)
     tally = Tally()
     with open_buckets(arguments, tally.skipped if skip_bad else None, jobs, progress) as buckets:
-        for done, part in enumerate(_tallies(BucketJob(gate, buckets, selection, header), jobs, scheduler), 1):
+        kept = None if cache is None or scheduler else open_cache(Path(cache), gate, buckets, selection)
+        for done, part in enumerate(_tallies(BucketJob(gate, buckets, selection, header, kept), jobs, scheduler), 1):
             tally.merge(part)
             progress("judging", done, buckets.count)
+            _ = manifests.warnings  # worked out once, and here the workers are not waiting for it
     hours = (each for snapshot in buckets.snapshots for each in snapshot.erased)
     tally.counts.update(erased_counts(hours, selection.since_ns, selection.until_ns, selection.services))
     is_one_trace = tally.counts["traces"] == 1 and not buckets.snapshots

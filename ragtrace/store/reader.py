@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from ragtrace._util.gc_pause import collection_paused
 from ragtrace.access import Manifests
@@ -26,6 +26,9 @@ from ragtrace.store.snapshot import Snapshot, open_segments, take_snapshot
 from ragtrace.store.verdicts import VerdictIndex
 from ragtrace.traces.formats.decoding import OnBad
 from ragtrace.traces.span import Span, bucket_of
+
+if TYPE_CHECKING:
+    from ragtrace.store.rows import Piece
 
 _TRACES_AT_ONCE = 4096
 
@@ -82,6 +85,15 @@ class StoreReader:
             for segment in in_segments:
                 spans += next(segment, ())
             yield spans
+
+    def pieces(self, number: int, of: int) -> "Iterator[Piece]":
+        """A bucket's rows, checked for damage and not decoded."""
+        from ragtrace.store.rows import COLUMNS, piece_of, pieces_of
+
+        if in_inbox := self._inbox_bucket(number, of):
+            yield piece_of(in_inbox, self._inbox_arrivals)
+        for segment in self._segments:
+            yield from pieces_of(segment.rows(slots_of_bucket(number, of), COLUMNS))
 
     def batches(self) -> Iterator[list[Span]]:
         """Every span, a bucket at a time."""
@@ -147,6 +159,10 @@ class StoreReader:
     def verdicts(self) -> VerdictIndex | None:
         """The collector's latest verdicts, which are no part of the snapshot. None if it never judged a request."""
         return VerdictIndex.open_existing(self.snapshot.root / VERDICTS)
+
+    @cached_property
+    def _inbox_arrivals(self) -> dict[str, int]:
+        return {trace_id: batch.received_ns for batch in self.snapshot.batches for trace_id in batch.trace_ids.split()}
 
     def _inbox_bucket(self, number: int, buckets: int) -> list[Span]:
         inbox = self.snapshot.root / INBOX

@@ -8,6 +8,7 @@ import subprocess
 import tempfile
 import time
 
+import pyarrow.parquet as pq
 import pytest
 
 from benchmarks.workload import KEY, KEY_TEXT, Workload
@@ -54,6 +55,15 @@ def small_thresholds(expected, monkeypatch, tmp_path):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "tmp"))
     yield
     assert list((tmp_path / "tmp").iterdir()) == []
+
+
+def flip_a_bit(segment):
+    """Among the spans of its first row group."""
+    group = pq.read_metadata(segment).row_group(0)
+    payload = group.column(group.num_columns - 1)
+    content = bytearray(segment.read_bytes())
+    content[payload.data_page_offset + payload.total_compressed_size // 2] ^= 1
+    segment.write_bytes(content)
 
 
 @pytest.mark.parametrize("jobs", [1, 2])

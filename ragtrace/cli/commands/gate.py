@@ -21,6 +21,7 @@ from ragtrace.cli.options import (
 )
 from ragtrace.cli.progress import phase_bars
 from ragtrace.gates import Selection, gate_paths, load_policy
+from ragtrace.gates.batch.cache import usual_folder
 from ragtrace.gates.batch.workers import available_cores
 from ragtrace.gates.render import FORMATS
 from ragtrace.gates.render.outputs import parse_outputs, write_outputs
@@ -53,6 +54,14 @@ def gate(
         str | None,
         typer.Option(metavar="ADDRESS", help="Judge stores on this Dask cluster, which must see their paths."),
     ] = None,
+    no_cache: Annotated[
+        bool,
+        typer.Option(
+            "--no-cache",
+            help="Judge every trace afresh, and keep nothing. By default, the gate keeps counts of a large store in "
+            "~/.cache/ragtrace, so that the next run judges only what has changed.",
+        ),
+    ] = False,
     reveal: Reveal = False,
     jaeger_url: JaegerUrl = None,
     key_file: KeyFiles = None,
@@ -81,6 +90,7 @@ def gate(
             scheduler=scheduler,
             progress=progress,
             header=any(output.format == "json" for output in outputs),
+            cache=None if no_cache else usual_folder(),
         )
     write_outputs(report, outputs, view, sys.stdout)
     raise typer.Exit(report.status.exit_code)

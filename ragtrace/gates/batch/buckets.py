@@ -26,6 +26,7 @@ from ragtrace.traces.reader import PART_BYTES, Part, PartError, split
 
 if TYPE_CHECKING:
     from ragtrace.store import Snapshot, StoreReader
+    from ragtrace.store.rows import Piece
 
 
 _BITS = 15
@@ -174,15 +175,26 @@ class Buckets:
             for source in sources:
                 spans += next(source, ())
             yield by_trace(spans)
+        yield from self.removed(number)
+
+    def pieces(self, number: int) -> "list[Piece]":
+        """The stores' rows, still encoded. Damage is raised, also with `skip_bad`."""
+        readers = map(self._reader, range(len(self.snapshots)))
+        return [piece for reader in readers for piece in reader.pieces(number, self.count)]
+
+    def removed(self, number: int) -> Iterator[dict[str, list[Span]]]:
+        """What retention has removed. As spans, so that an export of the stores says it too."""
         if number == 0:
-            # As spans, so that an export of the stores says it too.
             yield by_trace(span for snapshot in self.snapshots for span in snapshot.removed)
 
     def _from_store(self, position: int, number: int, skipped: list[str]) -> Iterator[list[Span]]:
         with _skipping(self.skip_bad, skipped):
-            if position not in self._readers:
-                self._readers[position] = _reader(self.snapshots[position])
-            yield from self._readers[position].bucket_in_parts(number, self.count, self.parts)
+            yield from self._reader(position).bucket_in_parts(number, self.count, self.parts)
+
+    def _reader(self, position: int) -> "StoreReader":
+        if position not in self._readers:
+            self._readers[position] = _reader(self.snapshots[position])
+        return self._readers[position]
 
     def close(self) -> None:
         while self._readers:

@@ -1,15 +1,21 @@
 """Judges one bucket of traces: the same job in this process, in a worker process and on a cluster."""
 
-from collections.abc import Container, Mapping
-from dataclasses import dataclass
+from collections.abc import Container, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 
+import msgspec
+
 from ragtrace._util.gc_pause import collection_paused
+from ragtrace.contract.errors import InputError
 from ragtrace.gates.batch.buckets import Buckets
+from ragtrace.gates.batch.cache import Cache
 from ragtrace.gates.engine import Gate, Judgement
 from ragtrace.gates.header import DataDigest, without_requests
 from ragtrace.gates.report import Tally
 from ragtrace.gates.selection import EVERYTHING, Selection
+from ragtrace.store.codec import slot_of
 from ragtrace.traces.coverage import Unseen
 from ragtrace.traces.span import Span
 
@@ -22,13 +28,30 @@ class BucketJob:
     buckets: Buckets
     selection: Selection
     with_digest: bool = False
+    cache: Cache | None = None
 
     @collection_paused()
     def __call__(self, number: int) -> Tally:
+        if self.cache:
+            from ragtrace.gates.batch.cohorts import CohortTally
+
+            # A damaged bucket is read again below, where the damage is reported as in any other run.
+            with suppress(InputError, msgspec.DecodeError):
+                tally = CohortTally(self, self.cache, number)()
+                tally.merge(self.tally(self.buckets.removed(number)))
+                return tally
+        skipped: list[str] = []
+        return replace(self.tally(self.buckets.traces(number, skipped)), skipped=skipped)
+
+    def tally(self, parts: Iterable[Mapping[str, list[Span]]]) -> Tally:
         tally = Tally()
-        for traces in self.buckets.traces(number, tally.skipped):
+        for traces in parts:
             tally_traces(tally, self.gate, traces, self._arriving, self.selection, self.with_digest)
         return tally
+
+    @cached_property
+    def arriving_slots(self) -> set[int]:
+        return set(map(slot_of, self._arriving))
 
     @cached_property
     def _arriving(self) -> set[str]:
@@ -59,6 +82,8 @@ def tally_traces(
         for unseen in uncovered:
             tally.add_unseen(unseen, gate, unseen.trace_id in arriving)
         tally.numbering.add(judged.marks, selection, arriving)
+        tally.note_times([each.request.start_ns for each in judgements] + [each.start_ns for each in judged.unseen])
+        tally.note_times([ns for mark in judged.marks for ns in (mark.end_ns, mark.previous_end_ns) if ns])
         tally.counts.update(traces=judged.traces, spans=judged.spans, ignored_traces=judged.ignored_traces)
         tally.counts["filtered_out"] += len(judgements) - len(chosen)
 
