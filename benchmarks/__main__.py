@@ -2,14 +2,16 @@
 
 import os
 import sys
+import time
 from collections.abc import Callable
+from dataclasses import replace
 from datetime import date
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from benchmarks import access_log, console, fingerprints, gate, ingest, manifest, recall, scan, sdk
+from benchmarks import access_log, again, console, fingerprints, gate, ingest, manifest, recall, scan, sdk
 from benchmarks.bench import Bench, say
 from benchmarks.phases import profile_gate, profile_sdk
 from benchmarks.processes import ROOT
@@ -20,6 +22,8 @@ from ragtrace.contract.errors import RagtraceError
 # Calling a row prepares it, and calling what that returns measures it. The longest comes last.
 ROWS: dict[str, Callable[[Bench], Callable[[], Result]]] = {
     "gate": gate.throughput,
+    "again": again.again,
+    "again-large": again.again_large,
     "startup": gate.startup,
     "ingest": ingest.ingest,
     "latency": ingest.latency,
@@ -35,6 +39,8 @@ ROWS: dict[str, Callable[[Bench], Callable[[], Result]]] = {
     "console": console.console,
     "memory": gate.memory,
 }
+# A run of all rows measures these once, since each round takes minutes. A row that is named gets every repeat.
+_LONG_ROWS = {"again-large", "latency", "collect", "memory"}
 _CORES = 2
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -45,7 +51,7 @@ def benchmarks(
     rows: Annotated[list[str] | None, typer.Argument(help=f"Of {', '.join(ROWS)}. Default: all.")] = None,
     work: Annotated[Path, typer.Option(help="Holds the data, the peers and the results.")] = ROOT / ".tools/benchmarks",
     scale: Annotated[float, typer.Option(min=0, help="Multiplies the requests, documents and users.")] = 1,
-    repeats: Annotated[int, typer.Option(min=1)] = 5,
+    repeats: Annotated[int, typer.Option(min=1, help="Rounds of each row. Long rows that are not named get one.")] = 3,
     no_peers: Annotated[bool, typer.Option("--no-peers", help="Leave out MLflow and Phoenix.")] = False,
     prepare: Annotated[bool, typer.Option("--prepare", help="Only make the data and install the peers.")] = False,
     saved: Annotated[bool, typer.Option("--saved", help="Only print the results of earlier runs.")] = False,
@@ -62,11 +68,12 @@ def benchmarks(
     files = {name: bench.work / "results" / f"scale-{scale:g}" / f"{name}.json" for name in rows or ROWS}
     failed = []
     if not saved:
-        prepared = {name: ROWS[name](bench) for name in files}
+        benches = {name: replace(bench, repeats=1) if name in _LONG_ROWS and not rows else bench for name in files}
+        prepared = {name: ROWS[name](benches[name]) for name in files}
         if prepare:
             return
         os.sync()  # or writing out the new data would slow the first row
-        failed = [name for name, measure in prepared.items() if not _measure(name, measure, files[name], repeats)]
+        failed = [name for name in files if not _measure(name, prepared[name], files[name], benches[name].repeats)]
     _print({name: Saved.read(file) for name, file in files.items() if file.exists() and name not in failed}, scale)
     if failed:
         raise RagtraceError(f"not measured: {', '.join(failed)}")
@@ -75,12 +82,14 @@ def benchmarks(
 def _measure(name: str, measure: Callable[[], Result], file: Path, repeats: int) -> bool:
     """A row that fails does not cost the others their run."""
     say(name)
+    start = time.monotonic()
     try:
         result = measure()
     except (RagtraceError, OSError) as error:
         say(f"error: {name}: {error}")
         return False
     Saved(result, repeats, hardware(), date.today().isoformat()).write(file)
+    say(f"{name} took {time.monotonic() - start:.0f} s")
     return True
 
 

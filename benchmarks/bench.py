@@ -25,7 +25,7 @@ _GENERATOR = hashlib.sha256(Path(workload.__file__).read_bytes()).hexdigest()[:8
 class Bench:
     work: Path
     scale: float = 1
-    repeats: int = 5
+    repeats: int = 3
     peers: bool = True
 
     def workload(self, requests: int, documents: int = 100_000) -> Workload:

@@ -1,6 +1,7 @@
 """The rows that time `ragtrace gate`: on JSON lines and a store, at ten times the size, and on a small file."""
 
 import json
+import re
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -18,6 +19,7 @@ REQUESTS = 250_000
 _GROWTH = 10
 _SMALL = Workload(requests=10, documents=200, users=20)
 _JSON_LOADS = "import json, sys\nfor line in open(sys.argv[1], 'rb'): json.loads(line)"
+_TRACE_ID_START = re.compile(b'"traceId":".')
 _IMPORTS = "import pydantic, typer, yaml"
 
 
@@ -25,11 +27,15 @@ def gate_command(source: Path, manifest: Path, output: str = "json") -> Command:
     return [RAGTRACE, "gate", source, "--manifest", manifest, "--format", output]
 
 
-def gate(bench: Bench, source: Path, load: Workload, *, manifest: Path | None = None) -> Run:
-    """One run, which must write a report with every request and exactly the planted leaks."""
+def gate(bench: Bench, source: Path, load: Workload, *, manifest: Path | None = None, cache: Path | None = None) -> Run:
+    """One run, which must write a report with every request and exactly the planted leaks.
+
+    Without `cache` it is a first run: it finds no counts of an earlier one, and pays for keeping its own.
+    """
     command = gate_command(source, manifest or bench.manifest(load))
     with bench.scratch() as folder:
-        done = run(command, exit_code=Status.FAILED.exit_code, variables={"TMPDIR": str(folder)})
+        variables = {"TMPDIR": str(folder), "XDG_CACHE_HOME": str(cache or folder)}
+        done = run(command, exit_code=Status.FAILED.exit_code, variables=variables)
     report = json.loads(done.output)
     check_counts(report["counts"], load)
     if (listed := sum(finding["rule"] == "leak" for finding in report["findings"])) != load.planted_leaks:
@@ -60,8 +66,10 @@ def throughput(bench: Bench) -> Callable[[], Result]:
         what = f"`gate` on {load.requests:,} requests"
         return Result(
             [
-                compared(f"{what} of OTLP JSON lines", on_lines, "`json.loads` on each line", parsing, "s", Target(2)),
-                compared(f"{what} in a compacted store", on_store, "the same script", parsing, "s", Target(1)),
+                compared(
+                    f"{what} of OTLP JSON lines", on_lines, "`json.loads` on each line", parsing, "s", Target(1.5)
+                ),
+                compared(f"{what} in a compacted store", on_store, "the same script", parsing, "s", Target(0.7)),
             ],
             {"gate_spans_per_second": load.spans / median(on_store)},
         )
@@ -72,8 +80,11 @@ def throughput(bench: Bench) -> Callable[[], Result]:
 def memory(bench: Bench) -> Callable[[], Result]:
     small = bench.workload(REQUESTS)
     large = Workload(small.requests * _GROWTH, small.documents, small.users)
+    large.planted_leaks = small.planted_leaks * _GROWTH
     bench.manifest(small)
-    trials = {f"{load.requests:,} requests": partial(gate, bench, bench.lines(load), load) for load in (small, large)}
+    lines = bench.lines(small)
+    files = {small: lines, large: bench.made(f"{_GROWTH}-times-{lines.name}", partial(_write_copies, lines))}
+    trials = {f"{load.requests:,} requests": partial(gate, bench, file, load) for load, file in files.items()}
 
     def measure() -> Result:
         fewer, more = bench.rounds(trials).values()
@@ -88,6 +99,14 @@ def memory(bench: Bench) -> Callable[[], Result]:
         )
 
     return measure
+
+
+def _write_copies(lines: Path, file: Path) -> None:
+    """Each copy's trace ids begin with another digit. That is far quicker than making as many requests."""
+    with file.open("wb") as copies:
+        for number in range(_GROWTH):
+            with lines.open("rb") as original:
+                copies.writelines(_TRACE_ID_START.sub(b'"traceId":"%x' % number, line) for line in original)
 
 
 def startup(bench: Bench) -> Callable[[], Result]:
