@@ -27,6 +27,8 @@ _encode = msgspec.msgpack.Encoder(order="deterministic").encode
 _SPAN_ID = attrgetter("span_id")
 # A sum of short hashes can be forged by a search for terms that cancel out.
 _TERM_BYTES = 256
+_PIECE_BYTES = 1 << 16
+_PAIR, _LONG_BYTES = b"\x92", b"\xc6"  # MessagePack's marks
 
 
 @dataclass(slots=True)
@@ -144,7 +146,16 @@ def _permissions(manifests: Manifests, until_ns: int, keep_tags: bool) -> Iterat
                 yield from _changes(log, until_ns, texts)
         for index in manifests.fingerprints(key_id) if texts else ():
             if not texts.isdisjoint(index.digests):
-                yield index.only(texts).parts()
+                yield from _in_pieces(*(index if texts.issuperset(index.digests) else index.only(texts)).parts())
+
+
+def _in_pieces(head: bytes, body: bytes) -> Iterator[object]:
+    """What encodes as the pair does, with no copy of a body of hundreds of megabytes."""
+    if len(body) < _PIECE_BYTES:
+        yield head, body
+        return
+    yield from (msgspec.Raw(_PAIR), head, msgspec.Raw(_LONG_BYTES + len(body).to_bytes(4)))
+    yield from (msgspec.Raw(body[first : first + _PIECE_BYTES]) for first in range(0, len(body), _PIECE_BYTES))
 
 
 def _in_force(manifests: Manifests, key_id: str, until_ns: int) -> list[Manifest]:

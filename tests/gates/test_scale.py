@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import random
 import signal
 import subprocess
 import tempfile
@@ -14,7 +15,7 @@ import pytest
 from benchmarks.workload import KEY, KEY_TEXT, Workload
 from ragtrace.access import load_manifests
 from ragtrace.contract.errors import InputError
-from ragtrace.gates import Policy, Status, findings, gate_paths, gate_spans, render_report
+from ragtrace.gates import Policy, Status, findings, gate_paths, gate_spans, header, render_report
 from ragtrace.gates.batch import buckets
 from ragtrace.gates.render import FORMATS
 from ragtrace.store import Store, codec
@@ -74,6 +75,12 @@ def test_parts_runs_buckets_and_findings_on_disk_change_nothing(folder, gate, ex
     assert [render_report(report, name) for name in FORMATS] == [render_report(expected, name) for name in FORMATS]
     assert (report.findings[-1], report.findings[2:5]) == (expected.findings[-1], expected.findings[2:5])
     assert {phase for phase, done, total in phases if done == total > 1} == {"reading", "judging"}
+
+
+@pytest.mark.parametrize("size", [2**16 - 1, 2**16, 200_000])
+def test_a_large_index_of_fingerprints_is_digested_in_pieces_to_the_same_value(size):
+    pair = b"head", random.Random(0).randbytes(size)
+    assert header._digest(header._in_pieces(*pair)) == header._digest([pair])
 
 
 def test_a_request_spread_over_stores_and_files_is_judged_whole(gate, expected, small_thresholds, tmp_path):
