@@ -61,11 +61,14 @@ def gate_paths(
     gate = Gate(manifests, policy, keys_from_env() if keys is None else keys)
     tally = Tally()
     with open_buckets(arguments, tally.skipped if skip_bad else None, jobs, progress) as buckets:
+        on_opening = len(tally.skipped)
         kept = None if cache is None or scheduler else open_cache(Path(cache), gate, buckets, selection)
         for done, part in enumerate(_tallies(BucketJob(gate, buckets, selection, header, kept), jobs, scheduler), 1):
             tally.merge(part)
             progress("judging", done, buckets.count)
             _ = manifests.warnings  # worked out once, and here the workers are not waiting for it
+    # A cluster's buckets come in any order.
+    tally.skipped[on_opening:] = sorted(tally.skipped[on_opening:])
     hours = (each for snapshot in buckets.snapshots for each in snapshot.erased)
     tally.counts.update(erased_counts(hours, selection.since_ns, selection.until_ns, selection.services))
     is_one_trace = tally.counts["traces"] == 1 and not buckets.snapshots

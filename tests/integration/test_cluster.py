@@ -1,26 +1,29 @@
-"""A real Dask scheduler and two worker processes, on loopback."""
+"""A real Dask scheduler and two worker processes, on loopback. test_hosts.py has them on hosts of their own."""
 
 import json
 import os
 import pickle
+import shutil
 import subprocess
 import sys
 import time
 from contextlib import ExitStack
 
+import distributed
 import pytest
-from distributed import Client
 from msgspec.structs import replace
 
 from benchmarks.workload import KEY, KEY_TEXT, Workload
 from ragtrace.access import load_manifests
-from ragtrace.contract.errors import InputError
+from ragtrace.contract.errors import InputError, RagtraceError
 from ragtrace.gates import Gate, gate_paths, load_policy
 from ragtrace.gates.batch.buckets import open_buckets
 from ragtrace.gates.batch.cluster import _judge, seal_job
 from ragtrace.gates.batch.job import BucketJob
 from ragtrace.gates.selection import EVERYTHING
-from ragtrace.store import Store, codec
+from ragtrace.store import Store
+from tests.gates.test_scale import flip_a_bit
+from tests.store.workload import segment_files
 from tests.support import ROOT, run_cli
 
 WORKLOAD = Workload(20_000, documents=2000, users=400)
@@ -63,7 +66,7 @@ def cluster(tmp_path):
         deadline = time.monotonic() + 120
         while not file.exists() and time.monotonic() < deadline:
             time.sleep(0.1)
-        with Client(scheduler_file=str(file), set_as_default=False) as client:
+        with distributed.Client(scheduler_file=str(file), set_as_default=False) as client:
             client.wait_for_workers(2, timeout=120)
             address = client.scheduler.address
         yield address, workers
@@ -77,7 +80,7 @@ def inputs(folder):
 def test_the_command_prints_the_local_report(folder, cluster):
     command = ["gate", "a", "b", "-m", "manifest.json", "-p", "policy.json", "-f", "json"]
     local, remote = (
-        run_cli(*command, *extra, cwd=folder, env={"RAGTRACE_KEY": KEY_TEXT})
+        run_cli(*command, *extra, cwd=folder, env={"RAGTRACE_KEY": KEY_TEXT, "XDG_CACHE_HOME": str(folder)})
         for extra in ([], ["--scheduler", cluster[0]])
     )
     assert (remote.returncode, remote.stdout) == (1, local.stdout), remote.stderr
@@ -87,18 +90,34 @@ def test_the_command_prints_the_local_report(folder, cluster):
     assert {finding["rule"] for finding in report["findings"]} == {"leak", "plaintext", "trusted-citations"}
 
 
-def test_the_report_is_the_same_when_a_worker_is_killed_midway(folder, cluster, monkeypatch):
+def test_the_gate_gives_up_when_the_last_worker_dies_with_a_result(folder, cluster, monkeypatch):
     address, workers = cluster
-    monkeypatch.setattr(codec, "SPANS_PER_BUCKET", 2048)
+    wait = distributed.wait
 
-    def kill_a_worker(_phase, done, total):
-        assert total == 64
-        if done == 8:
-            workers[0].kill()
+    def wait_and_kill(*futures, **options):
+        done = wait(*futures, **options)
+        for worker in workers:
+            worker.kill()
+            worker.wait()
+        return done
 
-    report = gate_paths(*inputs(folder), scheduler=address, progress=kill_a_worker)
-    assert workers[0].wait(timeout=10) == -9
-    assert report == gate_paths(*inputs(folder))
+    monkeypatch.setattr(distributed, "wait", wait_and_kill)
+    monkeypatch.setattr("ragtrace.gates.batch.cluster._PATIENCE_SECONDS", 2)
+    with pytest.raises(RagtraceError, match="has had no worker for 2 s"):
+        gate_paths(*inputs(folder), scheduler=address)
+
+
+def test_a_damaged_store_gives_the_local_report_or_the_local_error(folder, cluster, tmp_path):
+    paths, *settings = inputs(folder)
+    copies = [shutil.copytree(path, tmp_path / path.name) for path in paths]
+    for segment in segment_files(copies[0]):
+        flip_a_bit(segment)
+    with pytest.raises(InputError, match=r"\.parquet.* is damaged"):
+        gate_paths(copies, *settings, scheduler=cluster[0])
+    report = gate_paths(copies, *settings, skip_bad=True, scheduler=cluster[0])
+    assert report == gate_paths(copies, *settings, skip_bad=True)
+    assert report.skipped
+    assert report.counts["leaks"] > WORKLOAD.planted_leaks / 2
 
 
 def test_workers_are_sent_no_key_name_or_secret(folder):

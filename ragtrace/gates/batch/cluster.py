@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
@@ -90,10 +91,14 @@ def _results(job: SealedJob, scheduler: str) -> Iterator[tuple[int, Tally, set[s
             while waiting:
                 client.wait_for_workers(1, timeout=_PATIENCE_SECONDS)
                 try:
-                    done, waiting = dask.wait(waiting, timeout=_GRACE_SECONDS, return_when="FIRST_COMPLETED")
+                    done, _ = dask.wait(waiting, timeout=_GRACE_SECONDS, return_when="FIRST_COMPLETED")
+                    # A result is lost with its worker. If that was the last one, Dask would wait for it for ever.
+                    gather = partial(client.gather, list(done), asynchronous=True)
+                    results = client.sync(gather, callback_timeout=_PATIENCE_SECONDS)
                 except TimeoutError:
                     continue
-                yield from client.gather(list(done))
+                waiting -= done
+                yield from results
         except TimeoutError:
             raise RagtraceError(f"the cluster at {scheduler} has had no worker for {_PATIENCE_SECONDS} s") from None
         except ImportError:
