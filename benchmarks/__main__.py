@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from benchmarks import access_log, again, console, fingerprints, gate, ingest, manifest, recall, scan, sdk
+from benchmarks import access_log, again, console, fingerprints, gate, growth, ingest, manifest, recall, scan, sdk
 from benchmarks.bench import Bench, say
 from benchmarks.phases import profile_gate, profile_sdk
 from benchmarks.processes import ROOT
@@ -30,6 +30,7 @@ ROWS: dict[str, Callable[[Bench], Callable[[], Result]]] = {
     "sdk": sdk.sdk,
     "scan": scan.scan,
     "manifest": manifest.manifest,
+    "growth": growth.growth,
     "recall": recall.recall,
     "prompt": fingerprints.prompt,
     "index": fingerprints.index,
