@@ -9,9 +9,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
+from io import BufferedReader
 from itertools import islice, pairwise
 from os import PathLike, fspath
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
 from ragtrace._util.files import detect_encoding, note_inputs, read_text
 from ragtrace.contract.errors import InputError
@@ -100,7 +101,8 @@ def _is_protobuf(head: bytes) -> bool:
 def _file_messages(path: str | None) -> Iterator[Message]:
     try:
         with nullcontext(sys.stdin.buffer) if path is None else open(path, "rb") as file:
-            yield from _messages(iter(partial(file.read, _CHUNK_BYTES), b""))
+            # Not `read`, which may go on waiting for a pipe after a signal has come.
+            yield from _messages(iter(partial(cast(BufferedReader, file).read1, _CHUNK_BYTES), b""))
     except FormatError as error:
         yield "", error
     except OSError as error:

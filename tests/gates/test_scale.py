@@ -136,5 +136,6 @@ def test_a_signal_leaves_no_temporary_file(folder, tmp_path, number):
             time.sleep(0.02)
         gate.stdin.write((folder / "traces.jsonl").read_bytes())  # more than a pipe holds, so the gate is reading
         gate.send_signal(number)
-        assert gate.wait() == 128 + number
+        gate.communicate()
+        assert gate.returncode == 128 + number
     assert list(tmp_path.iterdir()) == []
