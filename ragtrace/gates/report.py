@@ -9,7 +9,7 @@ from ragtrace._util.display import plural
 from ragtrace.contract.rates import Estimate, rate
 from ragtrace.contract.verdicts import Status, Verdict
 from ragtrace.gates.coverage import Coverage, GapFinder, OpenProcess, finding_of, is_on_purpose, loss_of
-from ragtrace.gates.engine import Gate, Judgement
+from ragtrace.gates.engine import Gate, Outcome
 from ragtrace.gates.findings import FindingLog, ReportedFinding
 from ragtrace.gates.header import DataDigest, Header
 from ragtrace.gates.metrics import LEAST_PRIVILEGE, METRICS, NEED_TRUST_LABELS, Observed
@@ -94,7 +94,7 @@ class Tally:
         if times:
             self.times = min(self.times[0], min(times)), max(self.times[1], max(times))
 
-    def add(self, judgement: Judgement) -> None:
+    def add(self, judgement: Outcome) -> None:
         self.outcomes[judgement.verdict, judgement.observed] += 1
         if judgement.request.numbered:
             self.counts["seen"] += 1

@@ -18,6 +18,7 @@ from ragtrace.contract.times import to_datetime
 from ragtrace.contract.tokens import Key
 from ragtrace.gates import Gate, Policy, Selection, Status, gate_paths, render_report, waivers
 from ragtrace.gates.batch import cache, cohorts
+from ragtrace.gates.batch.job import tally_traces
 from ragtrace.gates.render import FORMATS
 from ragtrace.store import Retention, Store, codec
 from tests.gates.build import EPOCH_NS, checkpoint, docs, numbered, retrieval, retriever, span
@@ -46,13 +47,12 @@ class Site:
     def __init__(self, folder, monkeypatch):
         self.store, self.other, self.cache = folder / "store", folder / "other", folder / "cache"
         self.judged = 0
-        judge_batch = Gate.judge_batch
 
-        def counted(gate, batch, *rest):
-            self.judged += len(batch)
-            return judge_batch(gate, batch, *rest)
+        def counted(tally, gate, traces, *rest):
+            self.judged += len(traces)
+            tally_traces(tally, gate, traces, *rest)
 
-        monkeypatch.setattr(Gate, "judge_batch", counted)
+        monkeypatch.setattr("ragtrace.gates.batch.job.tally_traces", counted)
 
     def add(self, *batches, to=None):
         with Store(to or self.store, background=False) as store:

@@ -11,7 +11,7 @@ from ragtrace._util.gc_pause import collection_paused
 from ragtrace.contract.errors import InputError
 from ragtrace.gates.batch.buckets import Buckets
 from ragtrace.gates.batch.cache import Cache
-from ragtrace.gates.engine import Gate, Judgement
+from ragtrace.gates.engine import Gate, Judged, Judgement
 from ragtrace.gates.header import DataDigest, without_requests
 from ragtrace.gates.report import Tally
 from ragtrace.gates.selection import EVERYTHING, Selection
@@ -68,24 +68,34 @@ def tally_traces(
 ) -> None:
     whole = list(traces.values())
     for first in range(0, len(whole), _TRACES_A_BATCH):
-        judged = gate.judge_batch(whole[first : first + _TRACES_A_BATCH], arriving)
-        chosen = judgements = judged.judgements
+        # Whose tenant a request is shows only when it is read whole.
+        judged = gate.judge_batch(whole[first : first + _TRACES_A_BATCH], arriving, by_precedent=not selection.tenants)
+        chosen, passed = judged.judgements, judged.passed
         if selection != EVERYTHING:
-            chosen = [judgement for judgement in judgements if selection.chooses(judgement)]
-            tally.services.update(*(selection.services_of(judgement.request) for judgement in chosen))
+            chosen = [judgement for judgement in chosen if selection.chooses(judgement)]
+            passed = [each for each in passed if selection.includes(each.request)]
+            tally.services.update(*(selection.services_of(each.request) for each in (*chosen, *passed)))
             tally.tenants.update(*map(selection.tenants_of, chosen))
-        for judgement in chosen:
-            tally.add(judgement)
+        for outcome in (*chosen, *passed):
+            tally.add(outcome)
         uncovered = list(filter(selection.includes_unseen, judged.unseen))
         if with_digest:
-            _digest(tally.data, traces, judgements, chosen, uncovered)
+            _digest(tally.data, traces, judged.judgements, chosen, uncovered)
+            for outcome in passed:
+                tally.data.add(traces[outcome.request.trace_id])
         for unseen in uncovered:
             tally.add_unseen(unseen, gate, unseen.trace_id in arriving)
         tally.numbering.add(judged.marks, selection, arriving)
-        tally.note_times([each.request.start_ns for each in judgements] + [each.start_ns for each in judged.unseen])
-        tally.note_times([ns for mark in judged.marks for ns in (mark.end_ns, mark.previous_end_ns) if ns])
+        tally.note_times(_times(judged))
         tally.counts.update(traces=judged.traces, spans=judged.spans, ignored_traces=judged.ignored_traces)
-        tally.counts["filtered_out"] += len(judgements) - len(chosen)
+        tally.counts["filtered_out"] += len(judged.judgements) + len(judged.passed) - len(chosen) - len(passed)
+
+
+def _times(judged: Judged) -> list[int]:
+    """All that are compared with the ends of a period, or with the end of an access log."""
+    starts = [each.request.start_ns for each in (*judged.judgements, *judged.passed)]
+    ends = [ns for mark in judged.marks for ns in (mark.end_ns, mark.previous_end_ns) if ns]
+    return [*starts, *ends, *(each.start_ns for each in judged.unseen)]
 
 
 def _digest(
