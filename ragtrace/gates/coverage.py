@@ -11,6 +11,7 @@ from ragtrace.contract.verdicts import Verdict
 from ragtrace.gates.engine import Gate
 from ragtrace.gates.findings import ReportedFinding
 from ragtrace.gates.selection import EVERYTHING, Selection
+from ragtrace.store.losses import DAMAGED_STORE
 from ragtrace.traces.coverage import LARGEST_NUMBER, LOST, Mark, Process, Unseen, checkpoint_span, marks_of
 from ragtrace.traces.span import Span
 
@@ -27,6 +28,8 @@ _FIND_THEM = (
     "Give the gate every file and every collector's store. "
     f"Look in the application's log for failed exports, and for a sampler on the way. {_SAY_SO}"
 )
+LOST_TO_DAMAGE = "a store was damaged, and lost spans of this period"
+_OTHER_PERIOD = "Restore a backup, or gate another period. `ragtrace store verify` lists the periods of the losses."
 
 
 class Numbers(msgspec.Struct, array_like=True):
@@ -144,7 +147,9 @@ class GapFinder:
         """One that fell silent before the period stays in: if it never closed, it may have lost all it did since."""
         for _, sequence in sorted(self._sequences.items()):
             last = sequence.last
-            if last and sequence.after_period > 1 and (not selection.services or last.service in selection.services):
+            # What damage took may be of any service.
+            is_wanted = last and (not selection.services or last.service in (*selection.services, DAMAGED_STORE))
+            if last and is_wanted and sequence.after_period > 1:
                 yield sequence, last
 
 
@@ -202,13 +207,15 @@ class Coverage:
 
 
 def is_on_purpose(process: Process, gate: Gate) -> bool:
-    return gate.policy.for_service(process.last.service).sampled
+    return process.last.service != DAMAGED_STORE and gate.policy.for_service(process.last.service).sampled
 
 
 def loss_of(process: Process) -> Unseen:
     """It points to the process's last span, since a lost request has none."""
     message, remedy = (_NOT_SAMPLED, _SAMPLE_ALL) if process.sampled else (_NOT_ARRIVED, _FIND_THEM)
     last = process.last
+    if last.service == DAMAGED_STORE:
+        message, remedy = LOST_TO_DAMAGE, _OTHER_PERIOD
     where = (last.trace_id, last.span_id, last.end_ns, last.service)
     return Unseen(LOST, message, remedy, *where, requests=process.missing)
 

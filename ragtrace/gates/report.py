@@ -8,7 +8,7 @@ from datetime import date
 from ragtrace._util.display import plural
 from ragtrace.contract.rates import Estimate, rate
 from ragtrace.contract.verdicts import Status, Verdict
-from ragtrace.gates.coverage import Coverage, GapFinder, OpenProcess, finding_of, is_on_purpose, loss_of
+from ragtrace.gates.coverage import LOST_TO_DAMAGE, Coverage, GapFinder, OpenProcess, finding_of, is_on_purpose, loss_of
 from ragtrace.gates.engine import Gate, Outcome
 from ragtrace.gates.findings import FindingLog, ReportedFinding
 from ragtrace.gates.header import DataDigest, Header
@@ -16,6 +16,7 @@ from ragtrace.gates.metrics import LEAST_PRIVILEGE, METRICS, NEED_TRUST_LABELS, 
 from ragtrace.gates.policy import Policy
 from ragtrace.gates.selection import EVERYTHING, Selection, Tenant
 from ragtrace.gates.waivers import has_expired
+from ragtrace.store.losses import DAMAGED_STORE
 from ragtrace.traces.coverage import LOST, ROUTE, UNREAD, Process, Unseen
 from ragtrace.traces.formats.decoding import MAX_TIME_NS
 
@@ -121,6 +122,11 @@ class Tally:
     def add_processes(self, processes: Iterable[Process], gate: Gate, partial: bool = False) -> None:
         """Last of all, since a gap shows only in the whole input."""
         for process in processes:
+            if process.last.service == DAMAGED_STORE:
+                # No policy excuses it. It is not counted as lost requests, since their own numbers show those.
+                self.counts["lost_to_damage"] += process.missing + process.pending
+                self.findings.extend(filter(None, [process.missing and finding_of(loss_of(process), gate)]))
+                continue
             last, absent = process.last, process.missing + process.pending
             if not process.closed:
                 service = gate.masked(last.service)
@@ -163,6 +169,8 @@ class Tally:
         absent = [f"service {service}" for service in sorted(selection.services - self.services)]
         absent += [f"tenant {tenant.tokens[0]}" for tenant in selection.tenants if tenant not in self.tenants]
         reasons = list(_reasons(counts, self.unseen, metrics, gate.policy, len(set(self.skipped)), absent))
+        if totals["lost_to_damage"]:
+            reasons.append(Reason(Status.INCONCLUSIVE, LOST_TO_DAMAGE))
         return Report(
             status=reasons[0].status if reasons else Status.PASSED,
             reasons=reasons,

@@ -21,8 +21,9 @@ from ragtrace.gates.batch import cache, cohorts
 from ragtrace.gates.batch.job import tally_traces
 from ragtrace.gates.render import FORMATS
 from ragtrace.store import Retention, Store, codec
+from ragtrace.store.repair import repair
 from tests.gates.build import EPOCH_NS, checkpoint, docs, numbered, retrieval, retriever, span
-from tests.gates.test_scale import flip_a_bit
+from tests.store.harms import flip_page
 from tests.store.workload import segment_files
 from tests.support import KEY, ROOT, call_cli
 
@@ -219,10 +220,12 @@ def test_the_cache_holds_no_token_and_no_id_so_erasure_has_nothing_to_remove(sit
 
 def test_damage_after_a_run_is_found_by_the_next(site):
     site.add(numbered(REQUESTS + 1))
-    flip_a_bit(*segment_files(site.store))
+    flip_page(*segment_files(site.store))
     with pytest.raises(InputError, match="is damaged"):
         gate_paths([site.store], MANIFESTS, keys=[KEY], cache=site.cache)
     assert site.gate(skip_bad=True).status is not Status.PASSED
+    list(repair(site.store))
+    assert site.gate().status is not Status.PASSED
 
 
 def test_another_store_in_the_same_place_is_judged_afresh(site):

@@ -4,12 +4,12 @@ import gzip
 import json
 import os
 import random
+import shutil
 import signal
 import subprocess
 import tempfile
 import time
 
-import pyarrow.parquet as pq
 import pytest
 
 from benchmarks.workload import KEY, KEY_TEXT, Workload
@@ -21,6 +21,8 @@ from ragtrace.gates.render import FORMATS
 from ragtrace.store import Store, codec
 from ragtrace.traces import reader
 from ragtrace.traces.formats import otlp_json
+from tests.store.harms import flip_page
+from tests.store.workload import segment_files
 from tests.support import COMMAND, run_cli
 
 WORKLOAD = Workload(1000, documents=1000, users=200)
@@ -58,15 +60,6 @@ def small_thresholds(expected, monkeypatch, tmp_path):
     assert list((tmp_path / "tmp").iterdir()) == []
 
 
-def flip_a_bit(segment):
-    """Among the spans of its first row group."""
-    group = pq.read_metadata(segment).row_group(0)
-    payload = group.column(group.num_columns - 1)
-    content = bytearray(segment.read_bytes())
-    content[payload.data_page_offset + payload.total_compressed_size // 2] ^= 1
-    segment.write_bytes(content)
-
-
 @pytest.mark.parametrize("jobs", [1, 2])
 def test_parts_runs_buckets_and_findings_on_disk_change_nothing(folder, gate, expected, small_thresholds, jobs):
     phases = []
@@ -93,6 +86,27 @@ def test_a_request_spread_over_stores_and_files_is_judged_whole(gate, expected, 
                 store.compact()
     (tmp_path / "rest.gz").write_bytes(gzip.compress(b"\n".join(map(otlp_json.encode, batches[2::3]))))
     assert gate(tmp_path / "store-0", tmp_path / "store-1", tmp_path / "rest.gz", jobs=2) == expected
+
+
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_what_is_whole_of_a_damaged_store_is_judged_and_never_passes(gate, expected, small_thresholds, tmp_path, jobs):
+    leaking = {finding.trace_id for finding in expected.findings}
+    spans = [span for batch in WORKLOAD.batches() for span in batch]
+    with Store(tmp_path / "store", background=False) as store:
+        store.append([span for span in spans if span.trace_id not in leaking])
+        store.compact()
+    assert gate(tmp_path / "store").status is Status.PASSED
+    shutil.copytree(tmp_path / "store", tmp_path / "leaking")
+    with Store(tmp_path / "leaking", background=False) as store:
+        store.append([span for span in spans if span.trace_id in leaking])
+    for name in ("store", "leaking"):
+        flip_page(*segment_files(tmp_path / name))  # of a row group, which has 512 traces
+    with pytest.raises(InputError, match="is damaged"):
+        gate(tmp_path / "store", jobs=jobs)
+    report = gate(tmp_path / "store", jobs=jobs, skip_bad=True)
+    assert (report.status, report.counts["pass"]) == (Status.INCONCLUSIVE, WORKLOAD.requests - len(leaking) - 512)
+    report = gate(tmp_path / "leaking", jobs=jobs, skip_bad=True)
+    assert (report.status, report.counts["leaks"], len(report.skipped)) == (Status.FAILED, WORKLOAD.planted_leaks, 1)
 
 
 def test_a_fault_deep_in_a_split_file_has_its_true_line(folder, gate, small_thresholds, tmp_path):

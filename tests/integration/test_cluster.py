@@ -22,7 +22,7 @@ from ragtrace.gates.batch.cluster import _judge, seal_job
 from ragtrace.gates.batch.job import BucketJob
 from ragtrace.gates.selection import EVERYTHING
 from ragtrace.store import Store
-from tests.gates.test_scale import flip_a_bit
+from tests.store.harms import flip_page
 from tests.store.workload import segment_files
 from tests.support import ROOT, run_cli
 
@@ -111,7 +111,7 @@ def test_a_damaged_store_gives_the_local_report_or_the_local_error(folder, clust
     paths, *settings = inputs(folder)
     copies = [shutil.copytree(path, tmp_path / path.name) for path in paths]
     for segment in segment_files(copies[0]):
-        flip_a_bit(segment)
+        flip_page(segment)
     with pytest.raises(InputError, match=r"\.parquet.* is damaged"):
         gate_paths(copies, *settings, scheduler=cluster[0])
     report = gate_paths(copies, *settings, skip_bad=True, scheduler=cluster[0])

@@ -92,11 +92,12 @@ class Cache:
 
 
 def open_cache(folder: Path, gate: Gate, buckets: Buckets, selection: Selection) -> Cache | None:
-    """None for trace files, for stores that are judged in about a second, and with custom rules.
+    """None for trace files, for stores that are judged in about a second, with custom rules, and after a loss.
 
-    A custom rule may read the clock, a file or a service, so nothing shows that it would decide as it did.
+    A custom rule may read the clock, a file or a service, so nothing shows that it would decide as it did. A loss
+    casts doubt on traces whose own rows are unchanged.
     """
-    if buckets.runs or buckets.count == 1 or gate.policy.custom_rules:
+    if buckets.runs or buckets.count == 1 or gate.policy.custom_rules or any(it.losses for it in buckets.snapshots):
         return None
     question = _digest(_question(gate, buckets, selection))
     try:
