@@ -23,8 +23,8 @@ _TRACE_ID_START = re.compile(b'"traceId":".')
 _IMPORTS = "import pydantic, typer, yaml"
 
 
-def gate_command(source: Path, manifest: Path, output: str = "json") -> Command:
-    return [RAGTRACE, "gate", source, "--manifest", manifest, "--format", output]
+def gate_command(source: Path, manifest: Path, output: str = "json", *, keeps_counts: bool = False) -> Command:
+    return [RAGTRACE, "gate", source, "--manifest", manifest, "--format", output, *["--no-cache"] * (not keeps_counts)]
 
 
 def gate(bench: Bench, source: Path, load: Workload, *, manifest: Path | None = None, cache: Path | None = None) -> Run:
@@ -32,7 +32,7 @@ def gate(bench: Bench, source: Path, load: Workload, *, manifest: Path | None = 
 
     Without `cache` it is a first run: it finds no counts of an earlier one, and pays for keeping its own.
     """
-    command = gate_command(source, manifest or bench.manifest(load))
+    command = gate_command(source, manifest or bench.manifest(load), keeps_counts=True)
     with bench.scratch() as folder:
         variables = {"TMPDIR": str(folder), "XDG_CACHE_HOME": str(cache or folder)}
         done = run(command, exit_code=Status.FAILED.exit_code, variables=variables)

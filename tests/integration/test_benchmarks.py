@@ -1,6 +1,7 @@
 """The benchmarks still run. Their figures mean nothing at this scale, and none is asserted."""
 
 import json
+import os
 import random
 import re
 import shutil
@@ -10,12 +11,13 @@ import sys
 
 import pytest
 
+from benchmarks import __main__ as runner
 from benchmarks import processes
 from benchmarks.__main__ import ROWS
 from benchmarks.bench import Bench
 from benchmarks.gate import gate
 from benchmarks.processes import ROOT, run
-from benchmarks.results import Target, compared
+from benchmarks.results import Result, Target, compared
 from benchmarks.sizing import sizing
 from benchmarks.texts import LANGUAGES, paragraphs
 from benchmarks.workload import Workload
@@ -49,6 +51,19 @@ def test_every_row_is_measured_saved_and_printed(tmp_path):
     assert done.stdout.count("| not measured |") == 2  # the two ratios to the peers
     assert "Estimate for a billion spans a day" in done.stdout
     assert benchmarks(tmp_path, "--saved").stdout == done.stdout
+
+
+def test_a_long_row_is_repeated_only_if_it_is_named(tmp_path, monkeypatch):
+    rounds = []
+
+    def row(bench):
+        return lambda: rounds.append(bench.repeats) or Result([])
+
+    monkeypatch.setattr(runner, "ROWS", {"gate": row, "memory": row})
+    monkeypatch.setattr(os, "sched_setaffinity", lambda *_: None)
+    for rows in (None, ["memory"]):
+        runner.benchmarks(rows, tmp_path, repeats=3)
+    assert rounds == [3, 1, 3]
 
 
 def test_the_profile_names_phases(tmp_path):
