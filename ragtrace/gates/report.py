@@ -125,7 +125,8 @@ class Tally:
             if process.last.service == DAMAGED_STORE:
                 # No policy excuses it. It is not counted as lost requests, since their own numbers show those.
                 self.counts["lost_to_damage"] += process.missing + process.pending
-                self.findings.extend(filter(None, [process.missing and finding_of(loss_of(process), gate)]))
+                if process.missing and (finding := finding_of(loss_of(process), gate)):
+                    self.findings.extend([finding])
                 continue
             last, absent = process.last, process.missing + process.pending
             if not process.closed:
