@@ -39,9 +39,10 @@ _encode = msgspec.msgpack.Encoder(order="deterministic").encode
 _log = logging.getLogger("ragtrace.gates")
 
 
-def usual_folder() -> Path:
-    """The user's own, so that a store is only ever read."""
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "ragtrace", "gate")
+def usual_folder() -> Path | None:
+    """The user's own, so that a store is only ever read. None for a user who has no home, as in some containers."""
+    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return None if caches == "~/.cache" else Path(caches, "ragtrace", "gate")
 
 
 @dataclass(slots=True)
