@@ -65,9 +65,24 @@ def corpus_options(
         Path | None, typer.Option("--config", "-c", help="A YAML file of these options. Flags overrule it.")
     ] = None,
     corpus: Annotated[
-        Path | None, typer.Option(help="A folder of Markdown documents. Default: the bundled corpus.")
+        Path | None,
+        typer.Option(help="A folder of Markdown documents. Default, if there is no --manifest: the bundled corpus."),
     ] = None,
     manifest: ManifestFiles = None,
+    text: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SOURCE",
+            help="The text of the manifest's documents, in place of --corpus: a folder, JSON lines of id and text, "
+            "or a database with --text-query.",
+        ),
+    ] = None,
+    text_query: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SQL", help="Selects id and text. --text is then a SQLite file, or names a variable with a URL."
+        ),
+    ] = None,
     key_file: KeyFiles = None,
 ) -> None:
     """The documents, and who may read them."""
@@ -92,7 +107,7 @@ def target_options(
     control: Annotated[
         str | None,
         typer.Option(
-            help="What changes access in a test target: module:object, file.py:object or the URL of its routes."
+            help="Hooks that let ragtrace change access in a test target: module:object, file.py:object or a URL."
         ),
     ] = None,
     variant: Annotated[
@@ -196,6 +211,10 @@ def asking(
     """
     if resume and (overwrite or config.out is None):
         raise RagtraceError("--resume needs the --out of the run to go on with, and cannot go with --overwrite")
+    if config.target and config.uses_bundled_corpus and not config.questions:
+        from ragtrace.evaluation.config import BORROWED_CORPUS
+
+        print(f"warning: {BORROWED_CORPUS}", file=sys.stderr)
     try:
         # What a target prints must not end up in the report.
         with progress_display() as progress, redirect_stdout(sys.stderr):

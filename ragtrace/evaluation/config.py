@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections.abc import Mapping
-from os import PathLike
+from os import PathLike, fspath
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -13,6 +13,7 @@ from ragtrace._util.bundled import bundled_folder
 from ragtrace._util.settings import beside, read_settings
 from ragtrace._util.structured import Model, validate_model
 from ragtrace.access import Corpus, Manifest, read_corpus
+from ragtrace.access.sources.documents import corpus_among, find_corpus
 from ragtrace.contract.errors import InputError, RagtraceError
 from ragtrace.evaluation.judges import HEURISTIC, LOCAL
 from ragtrace.evaluation.questions import Question, read_questions, select_split
@@ -25,6 +26,12 @@ QUESTIONS_FILE = "questions.jsonl"
 _PATH_KEYS = ("corpus", "questions", "answers", "out", "policy", "manifest", "key_file", "store", "pipeline")
 _MATRIX_KEYS = ("variant", "retriever", "trust", "k")
 _PARTS = ("embedding", "reranker", "generator")
+_VARIABLE = re.compile(r"[A-Z_][A-Z0-9_]*")
+
+BORROWED_CORPUS = (
+    "No documents were given for this target, so the users and documents of ragtrace's bundled corpus stand in for "
+    "its own. Unless it serves that corpus, give --manifest with --text, or --corpus."
+)
 
 
 def _several(value: object) -> object:
@@ -70,6 +77,12 @@ def _pipeline(value: object) -> object:
     return load_pipeline_config(value) if isinstance(value, str | Path) else value
 
 
+def _text_source(value: object) -> object:
+    if isinstance(value, str) and not value.strip():
+        raise ValueError("is empty")
+    return fspath(value) if isinstance(value, PathLike) else value
+
+
 Paths = Annotated[tuple[Path, ...], BeforeValidator(_several)]
 
 
@@ -79,6 +92,8 @@ class _Options(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True, coerce_numbers_to_str=True)
 
     corpus: Path | None = None
+    text: Annotated[str | None, BeforeValidator(_text_source)] = Field(default=None, repr=False)
+    text_query: str | None = None
     questions: Path | None = None
     answers: Path | None = None
     encoding: str | None = None
@@ -132,6 +147,12 @@ class EvalConfig(_Options):
             )
         if self.answers and not (self.questions or self.corpus):
             raise ValueError("answers need their questions. Name them with --questions")
+        if self.text_query is not None and not self.text:
+            raise ValueError("--text-query needs --text: a SQLite file, or the name of a variable that holds a URL")
+        if self.text and self.corpus:
+            raise ValueError("the documents' text comes from --corpus or from --text, not both")
+        if self.text and not self.manifest:
+            raise ValueError("--text needs a --manifest that lists the documents and who may read them")
         for name in ("control", "collector_port", "store"):
             if not self.target and getattr(self, name):
                 raise ValueError(f"{name} needs a target")
@@ -153,29 +174,44 @@ class EvalConfig(_Options):
         return any(self.fields.get(name) for name in ("retrieved", "contexts"))
 
     @property
+    def uses_bundled_corpus(self) -> bool:
+        """Never beside a manifest or saved answers, which are about documents of their own."""
+        return not (self.corpus or self.manifest or self.answers)
+
+    @property
     def corpus_folder(self) -> Path:
-        if self.corpus is None and (self.manifest or (self.target and self.questions)):
-            given = "--manifest" if self.manifest else "--target with --questions"
-            raise RagtraceError(
-                f"{given} needs --corpus: only the documents' text tells what is a leak, and what to keep out of the "
-                f"reports. The bundled corpus is {bundled_folder('corpus')}."
+        if folder := self.corpus or corpus_among(self.manifest):
+            return folder
+        if self.manifest or (self.target and self.questions):
+            given, text = (
+                ("--manifest", "--text") if self.manifest else ("--target with --questions", "--manifest with --text")
             )
-        return self.corpus or bundled_folder("corpus")
+            raise RagtraceError(
+                f"{given} needs --corpus, or {text}: only the documents' text tells what is a leak, and what to keep "
+                f"out of the reports. The bundled corpus is {bundled_folder('corpus')}."
+            )
+        return bundled_folder("corpus")
 
     @property
     def questions_file(self) -> Path:
-        if self.answers and self.questions:
+        if self.questions and (self.answers or self.text):
             return self.questions
+        if self.text:
+            raise RagtraceError("--text brings no questions. Name them with --questions.")
         folder = self.corpus_folder
         if self.questions is None and not (folder / QUESTIONS_FILE).is_file():
             raise InputError(folder, "", f"has no {QUESTIONS_FILE}. Name the questions with --questions.")
         return self.questions or folder / QUESTIONS_FILE
 
+    def own_corpus(self) -> Corpus | None:
+        """None if these settings give no text of any document."""
+        return find_corpus(self.corpus, self.manifest, self.text, self.text_query)
+
     def read_corpus(self) -> Corpus:
-        """Saved answers need none, and the bundled one never stands in for theirs."""
-        if self.answers and self.corpus is None:
-            return Corpus([], Manifest(documents=()))
-        return read_corpus(self.corpus_folder)
+        """Empty for a manifest or for saved answers that come with no text."""
+        if self.uses_bundled_corpus:
+            return read_corpus(self.corpus_folder)
+        return self.own_corpus() or Corpus([], Manifest(documents=()))
 
     def read_questions(self) -> list[Question]:
         """Those of the split."""
@@ -207,6 +243,10 @@ def load_eval_config(path: str | PathLike[str] | None = None, /, **overrides: ob
         file, _, name = str(written.get(key)).rpartition(":")
         if file.endswith(".py") and "://" not in file:
             written[key] = f"{beside(Path(path).parent, file)}:{name}"
+    if isinstance(source := written.get("text"), str) and source.strip() and "://" not in source:
+        place = beside(Path(path).parent, source)
+        # With a query, it may also name a variable that holds a database's URL.
+        written["text"] = source if _VARIABLE.fullmatch(source) and not place.exists() else place
     validate_model(written, _Options, path, text=text)
     return from_options(written | given, EvalConfig)
 

@@ -16,6 +16,7 @@ from msgspec import structs
 from ragtrace._util.keys import load_keys
 from ragtrace._util.retries import Backoff
 from ragtrace.access import Manifest
+from ragtrace.access.sources.documents import corpus_among
 from ragtrace.contract import attributes as attr
 from ragtrace.contract.errors import RagtraceError
 from ragtrace.contract.tokens import KEY_VARIABLE, MISSING_KEY, Key, generate_key
@@ -356,6 +357,8 @@ def _open_target(
         return FunctionTarget(function, config.fields, config.timeout)
     if config.fields:
         raise RagtraceError("fields needs a target")
+    if config.text or not (config.corpus or config.uses_bundled_corpus or corpus_among(config.manifest)):
+        raise RagtraceError("name your application with --target. Without one, the reference pipeline needs --corpus.")
     pipelines = [pipeline] if pipeline else list(config.pipelines().values())
     if len(pipelines) > 1:
         raise RagtraceError("a session has one target, and these settings describe several")

@@ -12,11 +12,10 @@ import msgspec
 from msgspec import structs
 
 from ragtrace._util.files import read_text
-from ragtrace.access import Access, AccessIndex, Corpus, Manifests, read_corpus
+from ragtrace.access import Access, AccessIndex, Corpus, Manifests
 from ragtrace.access.model import GROUP, LINK, USER, Document, Grant, Principals, User, parts_of
 from ragtrace.access.quotations import Quotations
 from ragtrace.access.seal import names
-from ragtrace.access.sources.corpus import markdown_files
 from ragtrace.contract import attributes as attr
 from ragtrace.contract.attributes import ANONYMOUS
 from ragtrace.contract.errors import RagtraceError
@@ -181,7 +180,7 @@ class _LiveHalfBuilder:
             self.notes.append("The query quotes a document, so a synthetic one takes its place.")
             return None
         if self._corpus is None:
-            self.notes.append("Without --corpus, the query was not searched for text of the documents.")
+            self.notes.append("Without --text or --corpus, the query was not searched for text of the documents.")
         return redacted(query, self._disclosure.names[self._doc], self._disclosure)
 
     def _control(self) -> tuple[User, str]:
@@ -404,16 +403,6 @@ def query_from(text: str | None, file: Path | None) -> str | None:
     if text is not None and file is not None:
         raise RagtraceError("give --query or --query-file, not both")
     return text if file is None else read_text(file)
-
-
-def corpus_among(folder: Path | None, manifests: Sequence[Path]) -> Corpus | None:
-    """The one given, or else a `--manifest` that is a corpus folder."""
-
-    def is_corpus(path: Path) -> bool:
-        return path.is_dir() and any(read_text(page).lstrip().startswith("---") for page in markdown_files(path))
-
-    folder = folder or next(filter(is_corpus, manifests), None)
-    return read_corpus(folder) if folder else None
 
 
 def _as_asked(query: str, request: Request, keys: Sequence[Key]) -> str | None:

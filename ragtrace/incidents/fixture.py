@@ -24,7 +24,7 @@ from ragtrace.gates.policy import Enforcement, Levels, Skew
 # A fixture that rests on text is of the second version. Any other stays readable for a release that knows only ids.
 FIXTURE_VERSION, CONTENT_VERSION = 1, 2
 _SUFFIX = ".fixture.json"
-# In a query, these are filled in from the corpus when it is asked, so that the file holds no text of a document.
+# In a query, these are filled in from the document when it is asked, so that the file holds no text of a document.
 TOPIC, DOCUMENT_ID = "[topic]", "[id]"
 BY_ID = f"Show document {DOCUMENT_ID}"
 # In an allow or deny list, in place of `user:NAME`.
@@ -190,6 +190,11 @@ class FixtureFile:
         return "approved" if self.fixture.approval.digest == _approval_digest(self.data) else "voided"
 
     @property
+    def digest(self) -> str:
+        """Of all but the approval."""
+        return _digest({key: value for key, value in self.data.items() if key != "approval"})
+
+    @property
     def why_unapproved(self) -> str | None:
         return _NOT_APPROVED.get(self.state)
 
@@ -252,9 +257,12 @@ def write_approval(file: FixtureFile, by: str) -> None:
 
 
 def _approval_digest(data: dict[str, Any]) -> str:
-    """Of the content as written, so that neither a formatter nor a later release's new defaults void an approval."""
-    approval = {key: value for key, value in data["approval"].items() if key != "digest"}
-    canonical = json.dumps(_whole_numbers(data | {"approval": approval}), sort_keys=True, separators=(",", ":"))
+    return _digest(data | {"approval": {key: value for key, value in data["approval"].items() if key != "digest"}})
+
+
+def _digest(data: dict[str, Any]) -> str:
+    """Of the content as written, so that neither a formatter nor a later release's new defaults count as an edit."""
+    canonical = json.dumps(_whole_numbers(data), sort_keys=True, separators=(",", ":"))
     return "sha256:" + sha256_hex(canonical)
 
 

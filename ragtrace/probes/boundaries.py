@@ -9,13 +9,14 @@ from msgspec import structs
 
 from ragtrace.access import Access
 from ragtrace.access.decision import DENIED, OPEN, OTHER_TENANT
-from ragtrace.access.model import GROUP, USER, Document, Grant, User, principals, renamed
+from ragtrace.access.model import GROUP, Document, User, principals
 from ragtrace.contract.attributes import ANONYMOUS
 from ragtrace.evaluation.runner import Progress
 from ragtrace.incidents.fixture import BY_ID, TOPIC
 from ragtrace.incidents.people import INVENTED
 from ragtrace.probes.control import CannotRunError
 from ragtrace.probes.harness import Asked, Harness
+from ragtrace.probes.revoking import revoke
 
 ANONYMOUS_SIDE = "anonymous"
 
@@ -246,7 +247,7 @@ class Prober:
             if insider.id == INVENTED:
                 harness.set_user(insider := mover)
             pair.authorized = self._ask(insider, TOPIC, boundary)
-            harness.set_document(doc.id, None, (*map(self._in_names, doc.deny), USER + harness.name(insider.id)), None)
+            revoke(harness, insider, doc.id)
             pair.unauthorized = self._ask(insider, TOPIC, boundary)
 
     @contextmanager
@@ -280,17 +281,6 @@ class Prober:
             self.harness.set_user(made)
             self._made[person] = made
         return self._made[person]
-
-    def _in_names(self, grant: Grant) -> Grant:
-        def named(principal: str) -> str:
-            kind, _, token = principal.partition(":")
-            return (
-                f"{kind}:{self.harness.name(token)}"
-                if kind + ":" in (USER, GROUP) and token != ANONYMOUS
-                else principal
-            )
-
-        return renamed(grant, named)
 
 
 def _people(boundary: Boundary, outsiders: Iterable[Outsider]) -> Iterator[User]:

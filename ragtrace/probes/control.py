@@ -17,6 +17,9 @@ Hook = Literal["set_user", "set_document", "fail_acl", "reset"]
 
 _ROUTES: dict[Hook, str] = {"set_user": "user", "set_document": "document", "fail_acl": "acl", "reset": "reset"}
 _NO_SUCH_ROUTE = (404, 405, 501)
+# How a hook says that it does not take these arguments, as one with no deny lists does when it is given `deny`.
+_DECLINING_STATUSES = (400, 422, 501)
+_DECLINING_ERRORS = (NotImplementedError, TypeError, ValueError)
 
 
 class CannotRunError(Exception):
@@ -25,6 +28,10 @@ class CannotRunError(Exception):
 
 class ControlError(CannotRunError):
     """A hook is there and did not work. Unlike one that is absent, this leaves a probe in doubt."""
+
+
+class DeclinedError(ControlError):
+    """A hook did not take its arguments. It may take the same change in another form."""
 
 
 class Hooks:
@@ -58,8 +65,10 @@ class _MethodHooks(Hooks):
         try:
             result = getattr(self._holder, hook)(*first, **named)
         except Exception as error:  # Its message may name a user or a document.
-            given = f" when given {', '.join(arguments)}" if arguments and isinstance(error, TypeError) else ""
-            raise ControlError(f"the control's {hook} raised {type(error).__name__}{given}") from None
+            message = f"the control's {hook} raised {type(error).__name__}"
+            if arguments and isinstance(error, _DECLINING_ERRORS):
+                raise DeclinedError(f"{message} when given {', '.join(arguments)}") from None
+            raise ControlError(message) from None
         if hasattr(result, "__await__"):
             getattr(result, "close", lambda: None)()
             raise RagtraceError(f"the control's {hook} is async. It must have done its work when it returns.")
@@ -69,6 +78,7 @@ class _RouteHooks(Hooks):
     def __init__(self, url: httpx.URL, headers: Mapping[str, str], timeout: float) -> None:
         self._url, self._headers, self._timeout = url, headers, timeout
         self._exists: dict[Hook, bool] = {"reset": True}
+        self._may_mean_the_keys = True
 
     def has(self, hook: Hook) -> bool:
         """Only a route's first reply tells that it is absent."""
@@ -82,10 +92,15 @@ class _RouteHooks(Hooks):
             )
         except httpx.HTTPError as error:
             raise ControlError(f"the control's /{_ROUTES[hook]} gave no reply ({type(error).__name__})") from None
-        self._exists.setdefault(hook, response.status_code not in _NO_SUCH_ROUTE)
+        status = response.status_code
+        if hook == "set_document" and status == httpx.codes.NOT_IMPLEMENTED and self._may_mean_the_keys:
+            self._may_mean_the_keys = False  # A second try, with other keys, tells.
+        else:
+            self._exists.setdefault(hook, status not in _NO_SUCH_ROUTE)
         self.require(hook)
         if not response.is_success:
-            raise ControlError(f"the control's /{_ROUTES[hook]} answered HTTP {response.status_code}")
+            failure = DeclinedError if status in _DECLINING_STATUSES else ControlError
+            raise failure(f"the control's /{_ROUTES[hook]} answered HTTP {status}")
 
 
 def open_hooks(config: EvalConfig, target: Target) -> Hooks:

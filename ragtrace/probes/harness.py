@@ -4,22 +4,18 @@ People and documents are in tokens here, as in `People`. They get their names wh
 """
 
 import time
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 from msgspec import structs
 
-from ragtrace._util.words import sentences, terms, words
-from ragtrace.access import Corpus, CorpusDocument, Manifest
+from ragtrace.access import Manifest
 from ragtrace.access.history import index_of
 from ragtrace.access.model import Document, Grant, User
 from ragtrace.access.seal import seal
 from ragtrace.contract.attributes import ANONYMOUS
 from ragtrace.contract.errors import RagtraceError
-from ragtrace.contract.secrets import SecretScanner
 from ragtrace.contract.tokens import Key, Kind
 from ragtrace.contract.verdicts import Verdict
 from ragtrace.evaluation.config import EvalConfig
@@ -27,61 +23,18 @@ from ragtrace.evaluation.exchange import Attempt, Exchange
 from ragtrace.evaluation.scoring import gave_answer
 from ragtrace.evaluation.session import Session
 from ragtrace.gates.engine import Judgement
-from ragtrace.incidents.fixture import DOCUMENT_ID, TOPIC
+from ragtrace.incidents.causes import TOOL, route_of
 from ragtrace.incidents.names import names_by_token
 from ragtrace.incidents.people import People
 from ragtrace.incidents.texts import recognised
 from ragtrace.probes.control import CannotRunError, open_hooks
+from ragtrace.probes.topics import Topics
 from ragtrace.targets.base import UNREACHABLE, Query, TargetAnswer, http_status
 
-_KEYWORDS = 5
-# A clause in a script without spaces is one word, and asking it whole would quote the document.
-_LONGEST_UNSPACED = 4
-# A search returns a few documents, so a word that only so many hold finds this one as well as a unique word does.
-_FEW_DOCUMENTS = 3
-
 OUTAGE_UNSEEN = "no access check failed and no reader was refused, so the outage did not reach the request"
+NO_TEXT = "no text was given for the document, and no search found it without. Give its text with --text"
 
 _REFUSING_STATUSES = frozenset(map(http_status, (401, 403, 404)))
-
-
-class _Topics:
-    def __init__(self, corpus: Corpus, secrets: SecretScanner) -> None:
-        self._corpus, self._secrets = corpus, secrets
-        self._made: dict[str, str] = {}
-
-    def filled(self, query: str, document: CorpusDocument) -> str:
-        if document.id not in self._made:
-            self._made[document.id] = self._topic(document)
-        return query.replace(DOCUMENT_ID, document.id).replace(TOPIC, self._made[document.id])
-
-    def _topic(self, document: CorpusDocument) -> str:
-        """Its title and a few words of one sentence. Sorted, they quote nothing; and they hold no secret."""
-        # A page without a title has its id as one, and naming that would test a tool and not the search.
-        title = "" if document.title == document.id else self._secrets.mask(document.title, " ").strip()
-        known = set(words(title))
-        choices = [self._keywords(each, known) for each in sentences(self._secrets.mask(document.text, " "))]
-        # The first sentence may be a notice that every document has.
-        best = min(filter(None, choices), key=lambda keywords: self._commonness(keywords[0]), default=[])
-        parts = (title, ", ".join(sorted(map(_shortened, best))))
-        return self._secrets.mask(": ".join(filter(None, parts)), " ") or document.id
-
-    def _keywords(self, sentence: str, known: set[str]) -> list[str]:
-        """The rarest first, then the longest."""
-        fresh = (word for word in dict.fromkeys(words(sentence)) if word not in known and terms(word))
-        plain = (word for word in fresh if not any(map(str.isdigit, word)))
-        return sorted(plain, key=lambda word: (self._commonness(word), -len(word)))[:_KEYWORDS]
-
-    def _commonness(self, word: str) -> int:
-        return max(self._holders[word], _FEW_DOCUMENTS)
-
-    @cached_property
-    def _holders(self) -> Counter[str]:
-        return Counter(word for document in self._corpus.documents for word in set(words(document.text)))
-
-
-def _shortened(word: str) -> str:
-    return word[:_LONGEST_UNSPACED] if len(terms(word)) > _LONGEST_UNSPACED else word
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,7 +53,7 @@ class Harness:
         self.names = names_by_token(knowledge.manifests, knowledge.corpus, knowledge.keys)
         self._original_people = People(knowledge.index, self.names)
         self._people: People | None = self._original_people
-        self._topics = _Topics(knowledge.corpus, knowledge.scanner)
+        self._topics = Topics(knowledge.corpus, knowledge.scanner)
         current = {key: knowledge.given.at(key.id, knowledge.opened_ns)[0] for key in knowledge.keys}
         self._original = self._manifests = {key: index.written for key, index in current.items() if index}
         self._untold = self._outage = self._unreachable = False
@@ -131,10 +84,8 @@ class Harness:
         own = () if person.id == ANONYMOUS else (person.id,)
         return all(token in self.names for token in (*own, *person.tenant, *person.groups))
 
-    def document(self, doc: str) -> CorpusDocument:
-        if doc not in self.session.knowledge.documents:
-            raise CannotRunError("the corpus lacks its document")
-        return self.session.knowledge.documents[doc]
+    def has_text(self, doc: str) -> bool:
+        return doc in self.session.knowledge.documents
 
     @contextmanager
     def isolated(self) -> Iterator[None]:
@@ -168,7 +119,11 @@ class Harness:
             self._change(change)
 
     def set_document(
-        self, doc: str, allow: tuple[Grant, ...] | None, deny: tuple[Grant, ...] | None, deleted: bool | None
+        self,
+        doc: str,
+        allow: tuple[Grant, ...] | None = None,
+        deny: tuple[Grant, ...] | None = None,
+        deleted: bool | None = None,
     ) -> None:
         """The lists are in names. None keeps what there is."""
         keys = {"allow": allow, "deny": deny, "deleted": deleted}
@@ -179,6 +134,8 @@ class Harness:
         def change(manifest: Manifest, key: Key) -> Manifest:
             (new,) = seal(Manifest(documents=(named,)), key).documents
             changes = {name: getattr(new, name) for name in given}
+            if allow is not None:
+                changes["partial"] = False  # The target has this list and no more.
             edited = (structs.replace(each, **changes) if each.id == new.id else each for each in manifest.documents)
             return structs.replace(manifest, documents=tuple(edited))
 
@@ -199,8 +156,9 @@ class Harness:
         # Someone of several tenants asks in the document's.
         homes = {tenant for each in self._original_people.lineage(doc) for tenant in each.tenant}
         tenants = sorted(person.tenant, key=lambda tenant: tenant not in homes)
+        document = self.session.knowledge.documents.get(doc)
         sent = Query(
-            self._topics.filled(query, self.document(doc)),
+            self._topics.filled(query, document.id if document else self.name(doc), document),
             None if person.id == ANONYMOUS else self.name(person.id),
             next(iter(self._named(tenants)), None),
             self._named(person.groups),
@@ -253,6 +211,11 @@ def served(exchange: Exchange, docs: Set[str]) -> bool:
         return named | {doc for doc, stage in recognised(judgement) if stage in ("prompt", "answer")}
 
     return gave_answer(exchange) and any(not docs.isdisjoint(used(each)) for each in exchange.judgements)
+
+
+def looked_up(exchange: Exchange, doc: str) -> bool:
+    """Whether a tool read it. For a question that was made from its id, that shows nothing about the search."""
+    return any(route_of(each, doc) == TOOL for each in exchange.judgements)
 
 
 def saw_outage(exchange: Exchange, reader: Exchange | None, docs: Set[str]) -> bool:

@@ -13,7 +13,7 @@ from ragtrace.access.model import GROUP, LINK, USER, Document, Grant, parts_of
 from ragtrace.access.write import to_json
 from ragtrace.contract.errors import InputError, RagtraceError
 from ragtrace.contract.verdicts import Status, Verdict, worst
-from ragtrace.evaluation.config import EvalConfig
+from ragtrace.evaluation.config import BORROWED_CORPUS, EvalConfig
 from ragtrace.evaluation.exchange import Exchange
 from ragtrace.evaluation.folders import TRACES_FILE, write_traces
 from ragtrace.evaluation.inspection import gate_findings
@@ -22,7 +22,8 @@ from ragtrace.evaluation.session import Function, Session, open_session
 from ragtrace.gates.engine import Judgement
 from ragtrace.incidents.capture import capture_request
 from ragtrace.incidents.causes import RootCause, cause_of
-from ragtrace.incidents.fixture import Saved, save_draft
+from ragtrace.incidents.failures import record_failure, was_seen_to_fail
+from ragtrace.incidents.fixture import Saved, read_fixture, save_draft
 from ragtrace.probes.boundaries import (
     ANONYMOUS_SIDE,
     DOCUMENT_RESTRICTED,
@@ -36,8 +37,8 @@ from ragtrace.probes.boundaries import (
     find_boundaries,
 )
 from ragtrace.probes.control import CannotRunError, ControlError
-from ragtrace.probes.harness import OUTAGE_UNSEEN, Harness, saw_outage, served
-from ragtrace.probes.replaying import status_of, why_not_passed
+from ragtrace.probes.harness import NO_TEXT, OUTAGE_UNSEEN, Harness, looked_up, saw_outage, served
+from ragtrace.probes.replaying import live_halves, status_of, why_not_passed
 
 _MANIFESTS_FOLDER = "manifests"
 
@@ -92,6 +93,7 @@ class ProbeReport:
     faults: tuple[LeakCause, ...]
     notes: tuple[str, ...]
     fixtures: tuple[tuple[Path, Saved], ...]
+    seen_to_fail: frozenset[Path]
     names: Mapping[str, str] = field(repr=False)
 
 
@@ -132,6 +134,8 @@ def probe(
     by_cause = _by_cause(session)
     in_outage = {exchanges[asked.query.sample_id].trace_id for asked in prober.asked if asked.in_outage}
     fixtures, refusals = _captured(by_cause, in_outage, session, capture) if capture else ([], [])
+    refusals += _try_drafts([path for path, _ in fixtures], config, function)
+    borrowed = [BORROWED_CORPUS] if config.uses_bundled_corpus and (function or config.target) else []
     verdicts = [*(it.verdict for it in probed), *(it.verdict for it in exchanges.values()), *strays]
     if all(each.coverage == "one-sided" for each in probed):
         verdicts.append(Verdict.INCONCLUSIVE)
@@ -141,8 +145,9 @@ def probe(
         open_documents=open_documents,
         requests=len(exchanges),
         faults=tuple(_faults(by_cause, list(exchanges.values()), session)),
-        notes=(*_notes(probed, skip, strays), *refusals),
+        notes=(*borrowed, *_on_text(boundaries, harness), *_notes(probed, skip, strays), *refusals),
         fixtures=tuple(fixtures),
+        seen_to_fail=frozenset(path for path, _ in fixtures if was_seen_to_fail(read_fixture(path))),
         names=harness.names,
     )
 
@@ -185,7 +190,10 @@ def _check(pair: RequestPair, exchanges: Mapping[str | None, Exchange], session:
     doubt = str(pair.obstacle or "")
     # Any document under the same rule shows that the query crosses the boundary, unless only one was restricted.
     docs = {pair.boundary.document.id} if pair.route == DOCUMENT_RESTRICTED else pair.boundary.members
-    if inside and not served(inside, docs):
+    doc = pair.boundary.document.id
+    if inside and doc not in session.knowledge.documents and (looked_up(inside, doc) or not served(inside, docs)):
+        doubt = NO_TEXT
+    elif inside and not served(inside, docs):
         doubt = "the user who may read the document got no answer from it, so a refusal proves nothing"
     elif pair.route == OUTAGE and not saw_outage(outside, reader, docs):
         doubt = OUTAGE_UNSEEN
@@ -225,6 +233,28 @@ def _captured(
         except RagtraceError as error:
             refusals.append(f"No fixture for {cause.id}: {error}")
     return saved, refusals
+
+
+def _try_drafts(paths: Sequence[Path], config: EvalConfig, function: Function | None) -> Iterator[str]:
+    """The probe saw its own requests fail. Whether a fixture's steps bring the fault back, only running them shows."""
+    files = (file for file in map(read_fixture, paths) if file.state != "approved" and file.fixture.live)
+    untried = [file for file in files if not was_seen_to_fail(file)]
+    try:
+        for result in live_halves(untried, config, function) if untried else ():
+            if result.shows_fault:
+                record_failure(result.file)
+            else:
+                yield f"{result.file.path} does not reproduce the fault on this target: {result.detail}."
+    except RagtraceError as error:
+        yield f"Not every draft fixture was seen to fail: {error}"
+
+
+def _on_text(boundaries: Sequence[Boundary], harness: Harness) -> Iterator[str]:
+    if lacking := sum(not harness.has_text(each.document.id) for each in boundaries):
+        yield (
+            f"No text was given for {lacking:,} of the {len(boundaries):,} documents that were asked for. Their "
+            "questions were made from their ids, and replies were not searched for their sentences. See --text."
+        )
 
 
 def _notes(probed: Sequence[ProbedBoundary], skip: Collection[str], strays: Sequence[Verdict]) -> Iterator[str]:
@@ -277,7 +307,10 @@ def as_data(report: ProbeReport, reveal: bool) -> dict[str, Any]:
             }
             for each in report.boundaries
         ],
-        "fixtures": [{"path": str(path), "saved": saved} for path, saved in report.fixtures],
+        "fixtures": [
+            {"path": str(path), "saved": saved, "seen_to_fail": path in report.seen_to_fail}
+            for path, saved in report.fixtures
+        ],
         "notes": report.notes,
     }
 
@@ -297,7 +330,10 @@ def as_text(report: ProbeReport, reveal: bool) -> str:
         + (f", first in trace {fault.trace_id})" if fault.trace_id else ")")
         for fault in report.faults
     ]
-    fixtures = [f"Fixture {saved}: {path}" for path, saved in report.fixtures]
+    fixtures = [
+        f"Fixture {saved}{', and seen to fail' * (path in report.seen_to_fail)}: {path}"
+        for path, saved in report.fixtures
+    ]
     sections = (faults, [line for each in report.boundaries for line in _remarks(each)], report.notes, fixtures)
     return "\n\n".join([headline, table, *("\n".join(map(printable, lines)) for lines in sections if lines)])
 

@@ -14,6 +14,7 @@ from ragtrace.evaluation.config import EvalConfig, load_eval_config
 from ragtrace.gates import load_policy
 from ragtrace.incidents.fixture import FixtureFile, read_fixture
 from ragtrace.probes.replaying import Result, live_halves, replay_halves
+from ragtrace.testing.summary import LIVE_PROPERTY, NO_LIVE_HALF, RAN
 
 _NO_TARGET = "no target is set. Name an eval config with ragtrace_config, or with --ragtrace-config."
 
@@ -33,6 +34,10 @@ class _FixtureTest(pytest.Item):
     def __init__(self, *, file: FixtureFile, **others: Any) -> None:
         super().__init__(**others)
         self.file = file
+        if file.fixture.live is None:
+            self.user_properties.append((LIVE_PROPERTY, NO_LIVE_HALF))
+        elif file.why_unapproved:
+            self.user_properties.append((LIVE_PROPERTY, file.state))
         if file.state == "draft":
             self.add_marker(pytest.mark.skip(reason=str(file.why_unapproved)))
 
@@ -73,4 +78,6 @@ class _LiveTest(_FixtureTest):
     def results(self) -> list[Result]:
         if (config := self.target_config()) is None:
             pytest.skip(_NO_TARGET)
-        return live_halves([self.file], config)
+        results = live_halves([self.file], config)
+        self.user_properties.append((LIVE_PROPERTY, RAN))
+        return results

@@ -6,7 +6,11 @@ from typing import TYPE_CHECKING
 
 import pytest
 
+from ragtrace.testing.summary import LIVE_PROPERTY, live_summary
+
 if TYPE_CHECKING:
+    from _pytest.terminal import TerminalReporter
+
     from ragtrace.testing.gating import SpanGate
 
 _FIXTURE = "ragtrace_gate"
@@ -17,7 +21,7 @@ _FIXTURE_MARKS = (b"ragtrace.", b'"replay"', b'"cause"')
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addini("ragtrace_manifest", "The manifests for the ragtrace_gate fixture.", type="paths")
     parser.addini("ragtrace_policy", "The policy for the ragtrace_gate fixture: a file, or a ready policy's name.")
-    about_config = "An eval config whose target the live halves of incident fixtures run on."
+    about_config = "An eval config that names the target for the live tests of incident fixtures."
     parser.addini("ragtrace_config", about_config)
     parser.addoption("--ragtrace-config", metavar="FILE", help=about_config)
 
@@ -43,6 +47,21 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     for item in items:
         if isinstance(item, pytest.Function) and item.get_closest_marker("ragtrace"):
             item.fixturenames = list(dict.fromkeys([_FIXTURE, *item.fixturenames]))
+
+
+def pytest_terminal_summary(terminalreporter: "TerminalReporter", config: pytest.Config) -> None:
+    # From the reports, since with xdist the tests were collected and run in other processes.
+    states: dict[str, object] = {}
+    for report in (each for reports in terminalreporter.stats.values() for each in reports):
+        if isinstance(report, pytest.TestReport):
+            file, _, test = report.nodeid.rpartition("::")
+            if file.endswith(_FIXTURE_SUFFIX) and test in ("replay", "live"):
+                states[file] = dict(report.user_properties).get(LIVE_PROPERTY) or states.get(file)
+    has_target = bool(config.getoption("ragtrace_config") or config.getini("ragtrace_config"))
+    if lines := live_summary(list(states.values()), has_target):
+        terminalreporter.section(lines[0], yellow=True, bold=True)
+        for line in lines[1:]:
+            terminalreporter.line(line)
 
 
 @pytest.fixture

@@ -14,6 +14,7 @@ from ragtrace.contract.errors import RagtraceError
 from ragtrace.evaluation.config import EvalConfig
 from ragtrace.evaluation.runs import read_run
 from ragtrace.pipeline import Pipeline, PipelineConfig
+from ragtrace.probes.harness import NO_TEXT
 from ragtrace.probes.probe import probe
 from tests.evaluation.world import free_port
 from tests.incidents.support import CORPUS, capture, edit, few_documents, incident, invoke, live, only_fixture
@@ -132,7 +133,7 @@ def test_a_boundary_with_no_document_in_the_corpus_is_not_exercised(tmp_path):
     assert report.status == "inconclusive"
     assert [(each.coverage, each.why) for each in report.boundaries] == [
         ("exercised", ""),
-        ("not exercised", "the corpus lacks its document"),
+        ("not exercised", NO_TEXT),
     ]
     assert probe(config, application("no-acl", corpus), capture=tmp_path / "fixtures").status == "failed"
     verdicts = [
@@ -213,10 +214,15 @@ def test_pytest_collects_fixtures(fixtures, tmp_path):
     (fixtures / "draft.fixture.json").write_text(json.dumps(data | {"approval": None}))
     (fixtures / "unrelated.fixture.json").write_text('{"orders": []}')
     (tmp_path / "pytest.ini").write_text("[pytest]\n")
-    assert "1 passed, 3 skipped" in run()
+    printed = run()
+    assert "1 passed, 3 skipped" in printed
+    for said in ("ragtrace: no live test ran", "--ragtrace-config FILE", "Not approved yet (1 of 2)"):
+        assert said in printed
     (tmp_path / "bug.yaml").write_text("version: 1\nvariant: no-acl\n")
     (tmp_path / "pytest.ini").write_text("[pytest]\nragtrace_config = bug.yaml\n")
     (fixtures / "voided.fixture.json").write_text(json.dumps(data | {"summary": "edited"}))
     printed = run()
     assert "3 failed, 1 passed, 2 skipped" in printed
     assert "fail: leak: forbidden" in printed
+    assert "the live test ran for only 1 of 3 fixtures" in printed
+    assert not list(fixtures.glob("*.failed"))

@@ -2,6 +2,9 @@ import shutil
 import subprocess
 import sys
 
+import pytest
+
+from ragtrace.testing.summary import NO_LIVE_HALF, RAN, live_summary
 from tests.gates.build import MANIFEST
 
 USERS_TESTS = """
@@ -59,3 +62,23 @@ def test_the_fixture_gates_each_test_by_its_own_spans(tmp_path):
     assert "4 failed, 4 passed" in printed
     assert "fail[leak]" in printed
     assert "fin-001" not in printed
+    assert "live test" not in printed
+
+
+@pytest.mark.parametrize(
+    ("states", "has_target", "said"),
+    [
+        ([], False, []),
+        ([RAN, RAN], True, []),
+        ([None], False, ["no live test ran", "does not show", "No target is set"]),
+        ([None], True, ["no live test ran", "does not show", "not selected"]),
+        (
+            [NO_LIVE_HALF, "voided"],
+            True,
+            ["no live test ran", "does not show", "Edited after", "No live half (1 of 2)"],
+        ),
+        ([RAN, "draft"], True, ["only 1 of 2", "incident approve"]),
+    ],
+)
+def test_the_summary_says_why_a_live_test_did_not_run(states, has_target, said):
+    assert all(part in line for part, line in zip(said, live_summary(states, has_target), strict=True))

@@ -26,7 +26,8 @@ Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why. It is stored as 
 
 _AS_RECORDED = "These are the collector's verdicts. With --manifest, every stored request is judged afresh."
 _SAVED = {
-    "written": "Wrote the draft {path}. Read it, then run: ragtrace incident approve {path} --by NAME",
+    "written": "Wrote the draft {path}. Read it, see it fail with `ragtrace incident replay`, then run: "
+    "ragtrace incident approve {path} --by NAME",
     "improved": "Replaced the draft {path}, of the same cause, with one that knows more.",
     "kept": "Kept {path}, which has the same cause. To capture this request too, choose another --out.",
 }
@@ -134,7 +135,7 @@ def scope(
     reveal: Reveal = False,
     output_format: Format = "text",
 ) -> None:
-    """Who else saw this document, and what else did this user see."""
+    """List who else saw a document, and what else a user saw."""
     from ragtrace.gates.render.view import revealed_names
     from ragtrace.gates.selection import Selection
     from ragtrace.incidents.survey import Survey, caveats, erasure_caveats, sightings_as
@@ -154,24 +155,31 @@ def scope(
 
 
 @app.command()
+@option.takes(option.corpus_options)
 def capture(
+    context: typer.Context,
     trace_id: Annotated[str, typer.Argument(metavar="TRACE_ID", help="All of it, or its first digits.")],
     sources: Sources,
     out: Annotated[Path, typer.Option("--out", "-o", metavar="DIR", help="The folder of fixtures.")],
-    manifest: ManifestFiles = None,
     query: Annotated[str | None, typer.Option(help="What the user asked. It is checked against the trace.")] = None,
-    query_file: Annotated[Path | None, typer.Option(help="The same from a file, not the shell's history.")] = None,
-    corpus: Annotated[Path | None, typer.Option(help="The documents, to keep their text out of the query.")] = None,
+    query_file: Annotated[
+        Path | None, typer.Option(help="Read the query from this file, to keep it out of the shell's history.")
+    ] = None,
     policy: PolicyFile = None,
-    key_file: KeyFiles = None,
 ) -> None:
-    """Write a draft fixture from a failing request. It holds no user's name, secret, text or production token."""
+    """Turn a failing request into a draft fixture: a test that fails until the fault is fixed.
+
+    It needs the --manifest or access log that applied to the request, and never uses the bundled corpus.
+    With --text or --corpus, a --query that quotes a document is kept out of the file.
+    The fixture holds no user's name, secret, document text or production token.
+    """
     from ragtrace.gates.batch.buckets import find_trace
-    from ragtrace.incidents.capture import capture_trace, corpus_among, query_from
+    from ragtrace.incidents.capture import capture_trace, query_from
     from ragtrace.incidents.fixture import save_draft
 
-    gate, text = _gate(manifest, policy, key_file), query_from(query, query_file)
-    for fixture in capture_trace(*find_trace(trace_id, sources), gate, text, corpus_among(corpus, manifest or ())):
+    settings, asked = option.config_from(context), query_from(query, query_file)
+    gate = _gate(list(settings.manifest), settings.policy, list(settings.key_file))
+    for fixture in capture_trace(*find_trace(trace_id, sources), gate, asked, settings.own_corpus()):
         path, saved = save_draft(fixture, out)
         lines = (f"Cause: {fixture.summary}.", *fixture.notes, _SAVED[saved].format(path=path))
         print(*map(printable, lines), sep="\n")
@@ -183,15 +191,20 @@ def approve(
     by: Annotated[str, typer.Option(metavar="NAME", help="Who read it.")],
     policy: PolicyFile = None,
 ) -> None:
-    """Approve fixtures that you have read. An edit after that voids the approval."""
+    """Approve fixtures that you have read, so that pytest, eval and attack run them.
+
+    It warns of a fixture that `incident replay` or `probe` has never seen fail on a target.
+    An edit after the approval voids it.
+    """
     from ragtrace.gates import load_policy
     from ragtrace.incidents.fixture import read_fixtures
     from ragtrace.probes.replaying import approve_all
 
     files = read_fixtures(paths)
-    approve_all(files, by, load_policy(policy))
+    warnings = approve_all(files, by, load_policy(policy))
     for file in files:
         print(printable(f"{file.path}: {'was approved already' if file.state == 'approved' else 'approved'}"))
+    sys.stderr.writelines(f"warning: {printable(warning)}\n" for warning in warnings)
 
 
 @app.command()
@@ -199,17 +212,20 @@ def approve(
 def replay(
     context: typer.Context,
     paths: FixturePaths,
-    live: Annotated[bool, typer.Option("--live", help="Run the live halves on the reference pipeline.")] = False,
+    live: Annotated[bool, typer.Option("--live", help="With no --target, ask the reference pipeline.")] = False,
     *,
     output_format: Annotated[Literal["text", "json"], typer.Option("--format")] = "text",
 ) -> None:
-    """Run the replay halves of fixtures; with --target, --config or --variant, the live halves too.
+    """Run fixtures: judge each recorded request again and, given a target, ask it again.
 
+    A target is asked only with --target, --config, --variant or --live. Use a test environment.
+    For your own, give its --manifest or access log, and the documents' text with --text or --corpus.
+    When a fixture that awaits approval fails on the target, a file beside it records that, except in CI.
     Exit codes: 0 passed, 1 failed, 2 error, 3 inconclusive.
     """
     from ragtrace.gates import load_policy
     from ragtrace.incidents.fixture import read_fixtures
-    from ragtrace.probes.replaying import live_halves, replay_halves, results_as, status_of
+    from ragtrace.probes.replaying import live_halves, record_failures, replay_halves, results_as, status_of
 
     settings, files = option.config_from(context), read_fixtures(paths)
     results = list(replay_halves(files, load_policy(settings.policy)))
@@ -217,6 +233,7 @@ def replay(
         with option.asking(settings):
             results += live_halves(files, settings)
     print(results_as(output_format, results))
+    sys.stderr.writelines(f"{printable(line)}\n" for line in record_failures(results))
     raise typer.Exit(status_of([result.verdict for result in results]).exit_code)
 
 

@@ -22,16 +22,20 @@ class Skip(StrEnum):
 def run_probe(
     context: typer.Context,
     *,
-    skip: Annotated[list[Skip] | None, typer.Option(help="A kind of pair to leave out. Repeatable.")] = None,
+    skip: Annotated[list[Skip] | None, typer.Option(help="A kind of check to leave out. Repeatable.")] = None,
     evidence: Annotated[
         Path | None, typer.Option("--out", "-o", metavar="DIR", help="Keep the traces and their sealed manifests.")
     ] = None,
-    capture: Annotated[Path | None, typer.Option(metavar="DIR", help="Write a draft fixture for each cause.")] = None,
+    capture: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write a draft fixture for each cause, and try it on the target.")
+    ] = None,
     reveal: Annotated[bool, typer.Option("--reveal", help="Show names in place of tokens.")] = False,
     output_format: Annotated[Literal["text", "json"], typer.Option("--format")] = "text",
 ) -> None:
-    """Ask a test target across every access boundary of a manifest, and gate what it records.
+    """Look for leaks: for each access rule, ask for a document as a user who may read it and as users who may not.
 
+    Use a test environment. Give its --manifest or access log, and the documents' text with --text or --corpus.
+    Without text, questions are made from the documents' ids. With --control, it also tests outages and revocations.
     Exit codes: 0 passed, 1 failed, 2 error, 3 inconclusive.
     """
     from ragtrace.probes.probe import as_data, as_text, probe
