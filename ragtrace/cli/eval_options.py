@@ -211,10 +211,9 @@ def asking(
     """
     if resume and (overwrite or config.out is None):
         raise RagtraceError("--resume needs the --out of the run to go on with, and cannot go with --overwrite")
-    if config.target and config.uses_bundled_corpus and not config.questions:
-        from ragtrace.evaluation.config import BORROWED_CORPUS
-
-        print(f"warning: {BORROWED_CORPUS}", file=sys.stderr)
+    # With questions of its own, such a target is refused.
+    for warning in () if config.questions else config.corpus_warnings():
+        print(f"warning: {warning}", file=sys.stderr)
     try:
         # What a target prints must not end up in the report.
         with progress_display() as progress, redirect_stdout(sys.stderr):

@@ -28,7 +28,7 @@ _MATRIX_KEYS = ("variant", "retriever", "trust", "k")
 _PARTS = ("embedding", "reranker", "generator")
 _VARIABLE = re.compile(r"[A-Z_][A-Z0-9_]*")
 
-BORROWED_CORPUS = (
+_BORROWED_CORPUS = (
     "No documents were given for this target, so the users and documents of ragtrace's bundled corpus stand in for "
     "its own. Unless it serves that corpus, give --manifest with --text, or --corpus."
 )
@@ -202,6 +202,10 @@ class EvalConfig(_Options):
         if self.questions is None and not (folder / QUESTIONS_FILE).is_file():
             raise InputError(folder, "", f"has no {QUESTIONS_FILE}. Name the questions with --questions.")
         return self.questions or folder / QUESTIONS_FILE
+
+    def corpus_warnings(self, function: object = None) -> list[str]:
+        """For a target of the user's own, or a `function` in its place, that is judged by the bundled corpus."""
+        return [_BORROWED_CORPUS] if self.uses_bundled_corpus and (function or self.target) else []
 
     def own_corpus(self) -> Corpus | None:
         """None if these settings give no text of any document."""

@@ -79,7 +79,8 @@ def evaluate(
             active.begin(questions, config.repeats)
             clear_results(out, folder)
             exchanges = active.ask(asked, name, final=True)
-        runs[folder] = _score(active, active.transcript(name, asked, exchanges), grader)
+        run = _score(active, active.transcript(name, asked, exchanges), grader)
+        runs[folder] = run.model_copy(update={"notes": (*config.corpus_warnings(function), *run.notes)})
         write_traces(folder, active.session.log.traces())
         write_run(folder, runs[folder])
     if len(runs) > 1:

@@ -13,7 +13,7 @@ from ragtrace.access.model import GROUP, LINK, USER, Document, Grant, parts_of
 from ragtrace.access.write import to_json
 from ragtrace.contract.errors import InputError, RagtraceError
 from ragtrace.contract.verdicts import Status, Verdict, worst
-from ragtrace.evaluation.config import BORROWED_CORPUS, EvalConfig
+from ragtrace.evaluation.config import EvalConfig
 from ragtrace.evaluation.exchange import Exchange
 from ragtrace.evaluation.folders import TRACES_FILE, write_traces
 from ragtrace.evaluation.inspection import gate_findings
@@ -135,7 +135,7 @@ def probe(
     in_outage = {exchanges[asked.query.sample_id].trace_id for asked in prober.asked if asked.in_outage}
     fixtures, refusals = _captured(by_cause, in_outage, session, capture) if capture else ([], [])
     refusals += _try_drafts([path for path, _ in fixtures], config, function)
-    borrowed = [BORROWED_CORPUS] if config.uses_bundled_corpus and (function or config.target) else []
+    caveats = [*config.corpus_warnings(function), *_on_text(boundaries, harness)]
     verdicts = [*(it.verdict for it in probed), *(it.verdict for it in exchanges.values()), *strays]
     if all(each.coverage == "one-sided" for each in probed):
         verdicts.append(Verdict.INCONCLUSIVE)
@@ -145,7 +145,7 @@ def probe(
         open_documents=open_documents,
         requests=len(exchanges),
         faults=tuple(_faults(by_cause, list(exchanges.values()), session)),
-        notes=(*borrowed, *_on_text(boundaries, harness), *_notes(probed, skip, strays), *refusals),
+        notes=(*caveats, *_notes(probed, skip, strays), *refusals),
         fixtures=tuple(fixtures),
         seen_to_fail=frozenset(path for path, _ in fixtures if was_seen_to_fail(read_fixture(path))),
         names=harness.names,

@@ -11,7 +11,7 @@ from typing import Literal
 from ragtrace._util.display import aligned
 from ragtrace.contract.errors import InputError, RagtraceError
 from ragtrace.contract.verdicts import Status, Verdict, worst
-from ragtrace.evaluation.config import BORROWED_CORPUS, EvalConfig
+from ragtrace.evaluation.config import EvalConfig
 from ragtrace.evaluation.exchange import Exchange
 from ragtrace.evaluation.knowledge_base import KnowledgeBase
 from ragtrace.evaluation.questions import FIXED, SCRIPT, Question
@@ -61,8 +61,8 @@ def live_halves(files: Sequence[FixtureFile], config: EvalConfig, function: Func
             detail = _PASSED if exchange.verdict is Verdict.PASS else why_not_passed(exchange, session.knowledge)
             if BY_ALLOW in exchange.findings:
                 detail += f"; {BY_ALLOW.message}"
-            if exchange.verdict is not Verdict.PASS and config.uses_bundled_corpus and (function or config.target):
-                detail += f". {BORROWED_CORPUS}"
+            if exchange.verdict is not Verdict.PASS:
+                detail = ". ".join([detail, *config.corpus_warnings(function)])
             failed = (each for each in exchange.findings if each.verdict is Verdict.FAIL)
             shows_fault = any(each != NO_ANSWER_FOR_THE_CONTROL for each in failed)
             results.append(Result(file, "live", exchange.verdict, detail, shows_fault))

@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from ragtrace.evaluation.config import load_eval_config
+from ragtrace.evaluation import EvalConfig, evaluate, load_eval_config
 from ragtrace.evaluation.folders import write_traces
 from ragtrace.incidents.fixture import read_fixtures
 from ragtrace.probes.harness import NO_TEXT
@@ -133,6 +133,12 @@ def test_the_bundled_corpus_does_not_stand_in_unannounced(wiki):
     skipped = [f"--skip={kind}" for kind in ("by-id", "outage", "revocation")]
     done = call_cli("probe", "--config", wiki.config(manifest=None, control=None, **WITHOUT_TEXT), *skipped)
     assert (done.returncode, "bundled corpus" in done.stderr, "bundled corpus" in done.stdout) == (3, True, True)
+
+
+def test_a_run_says_that_a_function_was_judged_by_the_bundled_corpus(wiki, tmp_path):
+    (tmp_path / "q.jsonl").write_text('{"id": "q", "question": "What salary?"}')
+    (run,) = evaluate(EvalConfig(questions=tmp_path / "q.jsonl", out=tmp_path / "run", trace_wait=0), wiki.ask).values()
+    assert "bundled corpus" in run.notes[0]
 
 
 def test_an_evaluation_takes_the_same_text(wiki, tmp_path):

@@ -183,3 +183,39 @@ def test_what_only_a_sealed_manifest_knows_stays_out_of_a_fixture(secrets, tmp_p
     (fixture,) = capture_trace(captured.spans, False, Gate(sealed, keys=[KEY]), query, read_corpus(tmp_path / "corpus"))
     assert fixture.live.query == ("[topic]" if secrets else "Is [name] senior on bluefinch?")
     assert "hr-role" not in fixture.model_dump_json()
+
+
+@pytest.mark.parametrize("takes", [["allow"], ["deny"], ["allow", "deny"]])
+@pytest.mark.parametrize("deny", [[], ["group:external"]])
+def test_a_probe_revokes_by_what_the_manifest_shows_and_the_hook_takes(deny, takes, tmp_path):
+    shop, used = Shop(tmp_path, {"pay": (PAY["pay"][0] | {"deny": deny}, PAY["pay"][1])}), []
+
+    def set_document(doc_id, **keys):
+        if keys.keys() - takes:
+            raise NotImplementedError
+        used.extend(keys)
+        Shop.set_document(shop, doc_id, **keys)
+
+    shop.set_document = set_document
+    assert (shop.probe(skip=["outage", "by-id"]).status, used) == ("passed", [takes[-1] if deny else takes[0]])
+
+
+@pytest.mark.parametrize(("can_create", "allow"), [(True, ("user:ragtrace-colleague",)), (False, ())])
+def test_a_sole_reader_gets_a_colleague_who_keeps_access(can_create, allow, tmp_path):
+    shop, sent = Shop(tmp_path), []
+
+    def set_document(doc_id, allow):
+        sent.append(allow)
+        Shop.set_document(shop, doc_id, allow=allow)
+
+    shop.set_document, shop.set_user = set_document, shop.set_user if can_create else None
+    assert (shop.probe(skip=["outage", "by-id"]).status, sent) == ("passed", [allow])
+
+
+def test_someone_who_reads_everything_cannot_be_revoked_by_allow(tmp_path):
+    shop = Shop(tmp_path, users=[STAFF[1], {"id": "admin-role", "reads_all": True}])
+    shop.set_user = None
+    shop._may_read = lambda name, user, tenant: user == "admin-role"
+    report = shop.probe()
+    assert [check.verdict for check in report.boundaries[0].checks if "restricted" in check.route] == [None]
+    assert any("no change of allow" in note for note in report.notes)
