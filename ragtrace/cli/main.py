@@ -17,6 +17,7 @@ from ragtrace._util.display import printable
 from ragtrace._util.files import guarding_inputs
 from ragtrace._util.gc_pause import collection_paused
 from ragtrace.cli import commands
+from ragtrace.cli.placeholders import WithPlaceholders
 from ragtrace.contract.errors import RagtraceError
 from ragtrace.contract.verdicts import ERROR_EXIT_CODE
 
@@ -57,6 +58,7 @@ def main() -> None:
 def build_app(wanted: list[str]) -> typer.Typer:
     """Imports only the wanted command, so that the gate does not pay for the servers; all of them for --help."""
     app = typer.Typer(
+        cls=WithPlaceholders,
         callback=_root,
         no_args_is_help=True,
         add_completion=False,
@@ -88,7 +90,10 @@ def _root(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    """Prove from traces that a RAG assistant answers only from what its user may read."""
+    """Prove from traces that a RAG assistant answers only from what its user may read.
+
+    Start with `ragtrace demo`, which catches a leak, or `ragtrace gate --help` for your own traces.
+    """
     context.with_resource(guarding_inputs())
 
 

@@ -12,33 +12,65 @@ Sources = Annotated[
 ]
 ManifestFiles = Annotated[
     list[Path] | None,
-    typer.Option("--manifest", "-m", help="Who may read what. Repeat it for manifests of different dates."),
+    typer.Option(
+        "--manifest", "-m", help="Who may read what: a manifest, an access log, a CSV table, or a folder. Repeatable."
+    ),
 ]
 PolicyFile = Annotated[
-    Path | None, typer.Option("--policy", "-p", help="A policy file, or pre-filter, ids-first, post-filter or release.")
+    Path | None,
+    typer.Option(
+        "--policy",
+        "-p",
+        metavar="FILE|NAME",
+        help="A policy file, or a ready policy: pre-filter, ids-first, post-filter, no-check or release.",
+    ),
 ]
 KeyFiles = Annotated[
     list[Path] | None,
-    typer.Option("--key-file", help="A file of keys, one a line, used beside RAGTRACE_KEY. Repeatable."),
+    typer.Option(
+        "--key-file", metavar="FILE", help="A file with one key on each line, used beside RAGTRACE_KEY. Repeatable."
+    ),
 ]
 Reveal = Annotated[
-    bool, typer.Option("--reveal", help="Show names in place of tokens. Needs the key and the manifest.")
+    bool,
+    typer.Option("--reveal", help="Show names in place of tokens. Needs the key, and a manifest that is not sealed."),
 ]
-Since = Annotated[str | None, typer.Option(help="From this time on: 2026-12-01T09:00:00Z, or an age such as 12h.")]
-Until = Annotated[str | None, typer.Option(help="Before this time.")]
+Since = Annotated[
+    str | None,
+    typer.Option(
+        metavar="TIME", help="The period's start: a time such as 2026-12-01T09:00:00Z, or an age such as 12h."
+    ),
+]
+Until = Annotated[
+    str | None, typer.Option(metavar="TIME", help="The period's end, which is not included: a time or an age.")
+]
 Tenants = Annotated[
     list[str] | None,
-    typer.Option("--tenant", metavar="ID", help="Only this tenant's. A token, or a name with the key. Repeatable."),
+    typer.Option(
+        "--tenant",
+        metavar="ID",
+        help="Only this tenant's requests. Give a token, or a name if you hold the key. Repeatable.",
+    ),
 ]
 JaegerUrl = Annotated[
-    str | None, typer.Option(envvar="RAGTRACE_JAEGER_URL", help="The address of Jaeger's UI, to link to each trace.")
+    str | None,
+    typer.Option(
+        metavar="URL", envvar="RAGTRACE_JAEGER_URL", help="The address of Jaeger's UI, to link to each trace."
+    ),
 ]
 RulesUrl = Annotated[
     str | None,
-    typer.Option(envvar="RAGTRACE_RULES_URL", help="Where readers can open ragtrace's docs/rules.md, to link to it."),
+    typer.Option(
+        metavar="URL",
+        envvar="RAGTRACE_RULES_URL",
+        help="The address of ragtrace's docs/rules.md, to link each finding to its rule.",
+    ),
 ]
 Partial = Annotated[
-    bool, typer.Option("--partial", help="The traces are hand-picked or sampled, so absent requests are no loss.")
+    bool,
+    typer.Option(
+        "--partial", help="Do not report absent requests as lost, because the traces are hand-picked or sampled."
+    ),
 ]
 
 

@@ -12,21 +12,29 @@ app = typer.Typer()
 
 @app.command()
 def audit(
-    stores: Annotated[list[str], typer.Argument(metavar="STORE...", help="Stores, or trace files as for the gate.")],
+    stores: Annotated[list[str], typer.Argument(metavar="STORE...", help="Stores, or trace files, folders or globs.")],
     since: Since = None,
     until: Until = None,
     manifest: ManifestFiles = None,
     policy: PolicyFile = None,
     key_file: KeyFiles = None,
-    service: Annotated[list[str] | None, typer.Option(help="Only this service's requests. Repeatable.")] = None,
+    service: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Only this service's requests. Repeatable.")
+    ] = None,
     tenant: Tenants = None,
     partial: Partial = False,
-    out: Annotated[Path, typer.Option("--out", "-o", help="The page. Its JSON goes beside it.")] = Path("audit.html"),
+    out: Annotated[
+        Path,
+        typer.Option("--out", "-o", metavar="FILE", help="The .html file to write. A .json file is written beside it."),
+    ] = Path("audit.html"),
     jobs: Annotated[
-        int | None, typer.Option(min=1, help="Processes for a large input. By default, one a core.")
+        int | None, typer.Option(min=1, help="How many processes judge a large input. Default: one for each core.")
     ] = None,
 ) -> None:
-    """Write a period's verdicts, incidents and their handling as one page and its JSON. Exits as the gate does."""
+    """Report on a period's verdicts and incidents.
+
+    Writes one HTML page and the same facts as JSON. Exits with the code that `ragtrace gate` would.
+    """
     from ragtrace.access import load_manifests
     from ragtrace.cli.progress import phase_bars
     from ragtrace.gates import Gate, Selection, load_policy

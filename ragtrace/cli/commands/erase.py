@@ -13,17 +13,28 @@ app = typer.Typer()
 @app.command()
 def erase(
     store: Annotated[Path, typer.Argument(metavar="STORE", help="The folder given to `ragtrace serve --store`.")],
-    user: Annotated[str, typer.Option(metavar="ID", help="A name if you hold the key, or a token.")],
-    yes: Annotated[bool, typer.Option("--yes", help="Do it. Without this, only say what would go.")] = False,
+    user: Annotated[str, typer.Option(metavar="ID", help="The user's token, or their name if you hold the key.")],
+    yes: Annotated[
+        bool, typer.Option("--yes", help="Erase for good. Without this, only say what would be removed.")
+    ] = False,
     manifest: ManifestFiles = None,
     policy: PolicyFile = None,
     key_file: KeyFiles = None,
-    wait: Annotated[float, typer.Option(min=0, metavar="SECONDS", help="For the collector and for readers.")] = 600,
-    output_format: Annotated[Literal["text", "json"], typer.Option("--format")] = "text",
+    wait: Annotated[
+        float,
+        typer.Option(
+            min=0,
+            metavar="SECONDS",
+            help="How long to wait for the collector, and for commands that are reading the store.",
+        ),
+    ] = 600,
+    output_format: Annotated[Literal["text", "json"], typer.Option("--format", help="The receipt's format.")] = "text",
 ) -> None:
-    """Remove a user from a store for good, also while its collector runs.
+    """Remove a user from a store for good.
 
-    --manifest counts the leaks afresh, and finds a token's equals under other keys.
+    The collector may keep running. Give every key that the store was written with, since the user has a different
+    token under each. With --manifest, the leaks that go are counted afresh, and a token given as --user is matched to
+    the same user's tokens under the other keys.
     """
     import msgspec
 

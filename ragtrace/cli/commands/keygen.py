@@ -7,5 +7,8 @@ app = typer.Typer()
 
 @app.command()
 def keygen() -> None:
-    """Print a new random key, to be kept as RAGTRACE_KEY."""
+    """Print a new random key.
+
+    Set it as RAGTRACE_KEY for your service, the collector and the gate, and keep it secret.
+    """
     print(generate_key())

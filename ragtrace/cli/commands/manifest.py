@@ -36,10 +36,17 @@ class DiffFormat(StrEnum):
 
 Inputs = Annotated[
     list[Path],
-    typer.Argument(metavar="PATH...", help="A manifest, an access log, a corpus, or CSV tables or their folder."),
+    typer.Argument(
+        metavar="PATH...", help="A manifest, an access log, CSV tables, or a folder of tables or Markdown documents."
+    ),
 ]
-Out = Annotated[Path | None, typer.Option("--out", "-o", help="The file to write. Default: standard output.")]
-Format = Annotated[FileFormat | None, typer.Option("--format", help="Default: by the suffix of --out.")]
+Out = Annotated[
+    Path | None, typer.Option("--out", "-o", metavar="FILE", help="The file to write. Default: standard output.")
+]
+Format = Annotated[
+    FileFormat | None,
+    typer.Option("--format", help="Default: by the suffix of --out, or else YAML for build and JSON for seal."),
+]
 
 
 @app.command()
@@ -47,27 +54,47 @@ def build(
     paths: Inputs,
     out: Out = None,
     file_format: Format = None,
-    valid_from: Annotated[str | None, typer.Option(help="When it starts to apply: 2026-12-01T00:00:00Z.")] = None,
+    valid_from: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TIME",
+            help="When it starts to apply, such as 2026-12-01T00:00:00Z. An access log is read as of this time.",
+        ),
+    ] = None,
     snapshot: Annotated[
-        bool, typer.Option("--snapshot", help="A periodic export, whose changes happened before --valid-from.")
+        bool,
+        typer.Option(
+            "--snapshot",
+            help="Mark it as a periodic export, whose changes happened at unknown times before --valid-from.",
+        ),
     ] = False,
-    corpus_version: Annotated[str | None, typer.Option(help="The version that requests must agree with.")] = None,
+    corpus_version: Annotated[
+        str | None, typer.Option(help="A request that names another corpus version is inconclusive.")
+    ] = None,
     complete: Annotated[
-        bool, typer.Option("--complete", help="It lists everything: what earlier manifests had besides is gone.")
+        bool,
+        typer.Option(
+            "--complete",
+            help="Mark it as listing everything, so that what only earlier manifests list is deleted or disabled.",
+        ),
     ] = False,
     text: Annotated[
         str | None,
-        typer.Option(metavar="SOURCE", help="The text to fingerprint: a folder, or JSON lines of id and text."),
+        typer.Option(
+            metavar="SOURCE",
+            help="The text to fingerprint: a folder, or JSON lines of id and text. Needs the key and --out.",
+        ),
     ] = None,
     text_query: Annotated[
         str | None,
         typer.Option(
-            metavar="SQL", help="Selects id and text. --text is then a SQLite file, or names a variable with a URL."
+            metavar="SQL",
+            help="A query for id and text. --text is then a SQLite file, or the name of a variable with a URL.",
         ),
     ] = None,
     key_file: KeyFiles = None,
 ) -> None:
-    """Turn a folder of Markdown documents, or CSV tables, into a manifest."""
+    """Make a manifest from tables, documents or an access log."""
     manifest = stamped(read_plain(paths, valid_from), valid_from, snapshot, corpus_version, complete)
     manifest, indexes, notes = for_build(manifest, out, partial(load_keys, key_file), text, text_query)
     _write(manifest.to_data(), out, file_format, FileFormat.YAML, indexes)
@@ -78,7 +105,10 @@ def build(
 def check(
     paths: Inputs, strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 on a warning.")] = False
 ) -> None:
-    """Name errors, duplicates, undefined groups and typos. Shows ids; needs no key."""
+    """List a manifest's errors and likely mistakes.
+
+    Exits with 2 if there is an error. It prints ids but no secrets, and needs no key.
+    """
     result = review(paths)
     _show(result.lines())
     if result.errors:
@@ -90,15 +120,23 @@ def check(
 @app.command()
 def diff(
     old: Annotated[Path, typer.Argument(metavar="OLD", help="The earlier manifest: a file or a folder.")],
-    new: Annotated[Path, typer.Argument(metavar="NEW", help="The later one.")],
-    output_format: Annotated[DiffFormat, typer.Option("--format", help="JSON lists every change.")] = DiffFormat.TEXT,
+    new: Annotated[Path, typer.Argument(metavar="NEW", help="The later manifest.")],
+    output_format: Annotated[
+        DiffFormat, typer.Option("--format", help="json lists every change in full.")
+    ] = DiffFormat.TEXT,
     old_at: Annotated[
-        str | None, typer.Option(help="The time for OLD's timed grants, or access log. Default: now.")
+        str | None,
+        typer.Option(
+            metavar="TIME", help="Take OLD's access log or expiring grants as of this time or age. Default: now."
+        ),
     ] = None,
-    new_at: Annotated[str | None, typer.Option(help="The same for NEW.")] = None,
+    new_at: Annotated[str | None, typer.Option(metavar="TIME", help="The same for NEW.")] = None,
     key_file: KeyFiles = None,
 ) -> None:
-    """Show who gained or lost access. Shows ids."""
+    """Show who gained or lost access between two manifests.
+
+    It prints ids but no secrets, and exits with 0 whether or not they differ.
+    """
     times = parse_time(old_at) if old_at else None, parse_time(new_at) if new_at else None
     difference = diff_paths(old, new, load_keys(key_file), times)
     if output_format is DiffFormat.JSON:
@@ -113,11 +151,18 @@ def seal(
     out: Out = None,
     file_format: Format = None,
     keep_tag: Annotated[
-        list[str] | None, typer.Option(help="A tag to keep in clear beside poison and stale. Repeatable.")
+        list[str] | None,
+        typer.Option(
+            metavar="TAG", help="Keep this tag in clear. Otherwise only poison and stale are kept. Repeatable."
+        ),
     ] = None,
     key_file: KeyFiles = None,
 ) -> None:
-    """Write a manifest of tokens only, under every key given, so that CI needs neither key nor secrets."""
+    """Replace a manifest's names and secrets with tokens.
+
+    The gate can use the result without the key, as in CI. A manifest is sealed under every key that you give, and an
+    access log under the first.
+    """
     keys = load_keys(key_file)
     if len(paths) == 1 and is_log(paths[0]):
         lines = sealed_log(paths[0], keys, keep_tag or ())

@@ -14,16 +14,33 @@ app = typer.Typer()
 
 @app.command()
 def pull(
-    url: Annotated[str, typer.Argument(metavar="URL", help="Jaeger's UI, such as http://localhost:16686.")],
-    since: Annotated[str, typer.Option(help="From this time on: 2026-12-01T09:00:00Z, or an age such as 12h.")],
+    url: Annotated[
+        str, typer.Argument(metavar="URL", help="The address of Jaeger's UI, such as http://localhost:16686.")
+    ],
+    since: Annotated[
+        str,
+        typer.Option(
+            metavar="TIME", help="The period's start: a time such as 2026-12-01T09:00:00Z, or an age such as 12h."
+        ),
+    ],
     until: Until = None,
-    service: Annotated[list[str] | None, typer.Option(help="Only traces with this service. Repeatable.")] = None,
-    output: Annotated[Path | None, typer.Option("--output", "-o", help="Write to this file.")] = None,
+    service: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Only traces with a span of this service. Repeatable.")
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="The file to write. Default: standard output.")
+    ] = None,
     header: Annotated[
-        list[str] | None, typer.Option(help='Send "Name: value" along; also from RAGTRACE_HEADERS. Repeatable.')
+        list[str] | None,
+        typer.Option(
+            help='An HTTP header to send, as "Name: value". Repeatable. Put credentials in RAGTRACE_HEADERS instead.'
+        ),
     ] = None,
 ) -> None:
-    """Fetch every trace of a time range from Jaeger, as OTLP JSON lines."""
+    """Fetch every trace of a period from Jaeger.
+
+    Writes OTLP JSON lines for `ragtrace gate`. Any text in the traces is kept.
+    """
     from ragtrace.gates.period import pull_period
     from ragtrace.traces.remote import HEADERS_VARIABLE, parse_headers
     from ragtrace.traces.writer import write_trace_file

@@ -8,6 +8,8 @@ app = typer.Typer()
 
 
 @app.command()
-def schema(name: Annotated[SchemaName, typer.Argument(help="The kind of file.")]) -> None:
-    """Print the JSON Schema of a manifest, a policy or a report."""
+def schema(
+    name: Annotated[SchemaName, typer.Argument(metavar="KIND", help="The kind of file whose schema to print.")],
+) -> None:
+    """Print the JSON Schema of a manifest, policy or report."""
     print(published_schema(name), end="")

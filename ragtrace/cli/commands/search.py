@@ -25,29 +25,51 @@ app = typer.Typer()
 def search(
     store: Annotated[Path, typer.Argument(metavar="STORE", help="The folder given to `ragtrace serve --store`.")],
     user: Annotated[
-        list[str] | None, typer.Option(metavar="ID", help="A token, or a name if you hold the key. Repeat for any of.")
+        list[str] | None,
+        typer.Option(
+            metavar="ID", help="A user's token, or their name if you hold the key. Repeat it to match any of several."
+        ),
     ] = None,
     doc: Annotated[
-        list[str] | None, typer.Option(metavar="ID", help="A document that was retrieved, used or cited. As --user.")
+        list[str] | None,
+        typer.Option(
+            metavar="ID",
+            help="A document that the trace retrieved, reranked, put in a prompt or cited. Give it as for --user.",
+        ),
     ] = None,
     tenant: Tenants = None,
     since: Since = None,
     until: Until = None,
     verdict: Annotated[
-        Literal["pass", "fail", "inconclusive", "pending"] | None, typer.Option(help="As the collector judged it.")
+        Literal["pass", "fail", "inconclusive", "pending"] | None,
+        typer.Option(help="Only requests to which the collector gave this verdict."),
     ] = None,
-    rule: Annotated[str | None, typer.Option(help="A rule that fired, such as leak.")] = None,
+    rule: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only requests for which this rule fired, such as leak.")
+    ] = None,
     limit: Annotated[int, typer.Option(min=1, max=10**9, metavar="N", help="The most traces to list.")] = 50,
-    output_format: Annotated[Literal["text", "json"], typer.Option("--format")] = "text",
+    output_format: Annotated[
+        Literal["text", "json"], typer.Option("--format", help="json also lists each trace's documents.")
+    ] = "text",
     manifest: Annotated[
         list[Path] | None,
-        typer.Option("--manifest", "-m", help="For names, aliases, tokens under other keys, and users' tenants."),
+        typer.Option(
+            "--manifest",
+            "-m",
+            help="Needed for --reveal, and to match aliases, users' tenants and tokens of other keys. Repeatable.",
+        ),
     ] = None,
-    policy: Annotated[Path | None, typer.Option("--policy", "-p", help="For --rule to know its custom rules.")] = None,
+    policy: Annotated[
+        Path | None,
+        typer.Option("--policy", "-p", metavar="FILE", help="The policy whose custom rules --rule may name."),
+    ] = None,
     key_file: KeyFiles = None,
     reveal: Reveal = False,
 ) -> None:
-    """List a store's newest traces by time, user, document, tenant or verdict. `ragtrace show` draws one."""
+    """Find traces in a store.
+
+    Lists those that match every filter, newest first. To see one of them, use `ragtrace show`.
+    """
     from ragtrace.access import load_manifests
     from ragtrace.store import Query, StoreReader
     from ragtrace.store.query import tokens_under_every_key

@@ -15,7 +15,7 @@ app = typer.Typer()
 
 @app.command()
 def show(
-    trace_id: Annotated[str, typer.Argument(metavar="TRACE_ID", help="The whole id, or its first digits.")],
+    trace_id: Annotated[str, typer.Argument(metavar="TRACE_ID", help="The trace's whole id, or its first digits.")],
     paths: Annotated[
         list[str],
         typer.Argument(metavar="PATH...", envvar="RAGTRACE_STORE", help="Trace files, folders, globs or stores."),
@@ -27,7 +27,10 @@ def show(
     key_file: KeyFiles = None,
     rules_url: RulesUrl = None,
 ) -> None:
-    """Draw one request's chain, from the access check to the answer."""
+    """Draw one request's steps and findings.
+
+    With --manifest, it marks the documents that the user may not read.
+    """
     keys = load_keys(key_file)
     manifests = load_manifests(manifest, keys)
     view = View(revealed_names(manifests, reveal), jaeger_url, color=wants_color(), rules_url=rules_url)

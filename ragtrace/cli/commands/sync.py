@@ -14,15 +14,26 @@ app = typer.Typer()
 
 @app.command()
 def sync(
-    config: Annotated[Path, typer.Argument(metavar="CONFIG", help="Names the log and its sources.")],
-    once: Annotated[bool, typer.Option("--once", help="Read once and exit, instead of at every interval.")] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Read once, show the difference, write nothing.")] = False,
+    config: Annotated[
+        Path, typer.Argument(metavar="CONFIG", help="A YAML file that names the access log and its sources.")
+    ],
+    once: Annotated[bool, typer.Option("--once", help="Read once and exit, with 2 if the read fails.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Read once and print what would change. Nothing is written.")
+    ] = False,
     accept_shrink: Annotated[
-        bool, typer.Option("--accept-shrink", help="Believe the first read, even if a source lists far less.")
+        bool,
+        typer.Option(
+            "--accept-shrink",
+            help="Accept the first read, even if a source lists far less than before or its fingerprints are lost.",
+        ),
     ] = False,
     key_file: KeyFiles = None,
 ) -> None:
-    """Keep an access log up to date from SQL, SharePoint, OneDrive, Google Drive or OpenFGA."""
+    """Keep an access log up to date with your permissions.
+
+    Reads SQL databases, SharePoint, OneDrive, Google Drive or OpenFGA at every interval, until you stop it.
+    """
     from ragtrace.access.sync import Sync
     from ragtrace.access.sync.repeating import repeating, report
 
