@@ -4,7 +4,8 @@ from ragtrace.access import load_manifests
 from tests.access.support import DECLARED, access, invoke, write
 from tests.support import KEY, ROOT
 
-BLOCKS = re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/manifests.md").read_text(), re.DOTALL)
+PAGES = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("manifests", "access-log", "tables"))
+BLOCKS = re.findall(r"```(\w+)\n(.*?)```", PAGES, re.DOTALL)
 
 
 def blocks(language):
@@ -13,7 +14,7 @@ def blocks(language):
 
 def test_the_manuals_examples_run_and_print_what_it_shows(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    (manifest, timed, _), (moved, explained) = blocks("yaml"), blocks("text")
+    (manifest, timed, _), (explained, moved) = blocks("yaml"), blocks("text")
     write(tmp_path, "manifest.yaml", manifest)
     write(tmp_path, "new.yaml", manifest.replace("deny: [user:acme-intern]", ""))
     assert invoke("manifest", "check", "--strict", "manifest.yaml").exit_code == 0

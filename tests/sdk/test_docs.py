@@ -55,6 +55,14 @@ def test_streaming(captured, recorder):
     assert verdict(captured.spans) == "passed"
 
 
+@pytest.mark.parametrize(("doc_id", "expected"), [("handbook", "passed"), ("summary", "failed leak")])
+def test_a_cache(captured, recorder, doc_id, expected):
+    names = application(doc_id) | {"cache": Object(get=lambda scope, question: ("Be kind.", [doc_id]))}
+    exec(code_blocks("sdk.md")[3], names)
+    names["ask_from_cache"](recorder, EVE, "How should I behave?")
+    assert verdict(captured.spans) == expected
+
+
 def test_testing(monkeypatch):
     monkeypatch.chdir(ROOT)
     monkeypatch.setenv("OTEL_TRACES_EXPORTER", "none")

@@ -12,7 +12,7 @@ from tests.support import COMMAND, KEY, ROOT, run_cli
 from tests.sync.support import configure, now, verdict
 
 FORMATS = ROOT / "tests/data/formats"
-MANUAL = (ROOT / "docs/sync.md").read_text()
+MANUAL = (ROOT / "docs/sync.md").read_text() + (ROOT / "docs/connectors.md").read_text()
 
 
 def test_once_and_a_dry_run(database, tmp_path):
