@@ -24,7 +24,7 @@ def _plain(term: str) -> str:
 
 
 # Reached through the context, since some releases of Typer use Click's formatter and others have their own copy.
-class _Formatter(typer.Context.formatter_class):  # type: ignore[name-defined, misc]
+class _Formatter(typer.Context.formatter_class):  # type: ignore[valid-type, misc]
     def write_usage(self, prog: str, args: str = "", prefix: str | None = None) -> None:
         super().write_usage(prog, _REQUIRED_ARGUMENT.sub(r"\1", args), prefix)
 
