@@ -53,8 +53,8 @@ def _judge(value: object) -> object:
     return value.removeprefix(LITELLM) if isinstance(value, str) else value
 
 
-def is_local(judge: ModelConfig) -> bool:
-    return judge.model.partition(":")[0] == LOCAL
+def is_local(judge: ModelConfig | None) -> bool:
+    return judge is not None and judge.model.partition(":")[0] == LOCAL
 
 
 def _checked_judge(judge: ModelConfig | None) -> ModelConfig | None:
