@@ -44,7 +44,8 @@ _KOREAN_ENDING = re.compile(
     "|(?<=..)(?:[이가의와과도로만란한할된될]|에[도의만]?|[로와과][는의])$"
 )
 
-_SENTENCE_END = re.compile(r"[.!?…]+[\"'”’)\]]*\s+|[。！？]+[”’）」]*\s*")
+# The lookbehind tries a run of marks once, and not again from each of them.
+_SENTENCE_END = re.compile(r"(?<![.!?…])[.!?…]+[\"'”’)\]]*\s+|[。！？]+[”’）」]*\s*")
 _ABBREVIATION = re.compile(r"(?:^|[\s(])(?:mrs?|ms|dr|prof|vs|approx|e\.g|i\.e|им|ул|см|т\.е)$", re.IGNORECASE)
 # A line starts a new sentence if it is a list item, heading, quote or table row, or follows a blank line or heading.
 _BLOCK_START = re.compile(r"\s*(?:[-*+•]\s+|\d{1,3}[.)]\s+|#{1,6}\s+|(?=\|))")

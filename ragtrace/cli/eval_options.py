@@ -130,6 +130,12 @@ def target_options(
             "--header", metavar="NAME:VALUE", help="For a URL. ${NAME} is read from the environment. Repeatable."
         ),
     ] = None,
+    body: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="PATH=VALUE", help="For a URL: a value to send with every request, as in stream=true. Repeatable."
+        ),
+    ] = None,
     collector_port: Annotated[
         int | None, typer.Option(help="Take the target's OTLP/HTTP on this loopback port. Default for a URL: 4318.")
     ] = None,
@@ -160,7 +166,9 @@ def run_options(
         str | None, typer.Option(help="minilm (default), sentence-transformers:MODEL or litellm:MODEL.")
     ] = None,
     reranker: Annotated[str | None, typer.Option(help="A cross-encoder model.")] = None,
-    generator: Annotated[str | None, typer.Option(help="extractive (default) or litellm:MODEL.")] = None,
+    generator: Annotated[
+        str | None, typer.Option(help="extractive (default), transformers:MODEL or litellm:MODEL.")
+    ] = None,
     concurrency: Annotated[int | None, typer.Option(help="Calls at a time. Default: 1.")] = None,
     judge: Judge = None,
     send_protected_text: SendProtectedText = False,
@@ -175,12 +183,14 @@ def run_options(
 def config_from(context: typer.Context) -> "EvalConfig":
     """From those of the command's parameters that are keys of an eval config, over the file in `config`."""
     from ragtrace.evaluation.config import EvalConfig, load_eval_config
+    from ragtrace.targets.fields import json_or_text
 
     given: dict[str, Any] = {
         name: value for name, value in context.params.items() if name in EvalConfig.model_fields and value is not False
     }
     given["fields"] = _pairs(given.get("fields"), "=", "--field takes OURS=THEIRS, such as answer=data.text")
     given["headers"] = _pairs(given.get("headers"), ":", "--header takes NAME:VALUE")
+    given["body"] = json_or_text(_pairs(given.get("body"), "=", "--body takes PATH=VALUE, such as stream=true"))
     return load_eval_config(context.params.get("config"), **given)
 
 

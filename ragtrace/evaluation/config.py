@@ -7,7 +7,7 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
 
 from ragtrace._util.bundled import bundled_folder
 from ragtrace._util.settings import beside, read_settings
@@ -19,6 +19,7 @@ from ragtrace.evaluation.judges import HEURISTIC, LOCAL
 from ragtrace.evaluation.questions import Question, read_questions, select_split
 from ragtrace.language.llm import ModelConfig
 from ragtrace.pipeline.config import LITELLM, PipelineConfig, RetrieverName, Trust, Variant, load_pipeline_config
+from ragtrace.targets.fields import json_or_text
 
 CONFIG_VERSION = 1
 QUESTIONS_FILE = "questions.jsonl"
@@ -115,6 +116,7 @@ class _Options(BaseModel):
     target: str | None = None
     fields: dict[str, Annotated[str, BeforeValidator(lambda path: path or "")]] = {}
     headers: dict[str, str] = Field(default={}, repr=False)
+    body: dict[str, JsonValue] = Field(default={}, repr=False)
     control: str | None = None
     collector_port: int | None = Field(default=None, ge=1, le=65535)
     store: Path | None = None
@@ -158,6 +160,8 @@ class EvalConfig(_Options):
                 raise ValueError(f"{name} needs a target")
         if self.headers and not self.is_endpoint:
             raise ValueError("headers need a target that is a URL")
+        if self.body and not self.is_endpoint:
+            raise ValueError("body needs a target that is a URL")
         if (self.target or self.answers) and len(self.k) > 1:
             raise ValueError("a target is not told k, so give one value")
         if self.store and self.collector_port:
@@ -251,6 +255,8 @@ def load_eval_config(path: str | PathLike[str] | None = None, /, **overrides: ob
         place = beside(Path(path).parent, source)
         # With a query, it may also name a variable that holds a database's URL.
         written["text"] = source if _VARIABLE.fullmatch(source) and not place.exists() else place
+    if "body" in written:
+        written["body"] = json_or_text(written["body"])
     validate_model(written, _Options, path, text=text)
     return from_options(written | given, EvalConfig)
 

@@ -35,6 +35,7 @@ from ragtrace.evaluation.saved_answers import SavedAnswers
 from ragtrace.evaluation.session import NO_SCRIPTS, Function, Scripted, Session, key_to_make, open_session
 from ragtrace.evaluation.status import check_metric_names
 from ragtrace.gates import load_policy
+from ragtrace.language.correctness import Labels, tells_the_answer
 from ragtrace.language.overlap import answer_overlap
 from ragtrace.pipeline import PipelineConfig
 from ragtrace.targets.base import UNREACHABLE
@@ -209,10 +210,12 @@ class ActiveRun:
 
 
 def _unless_right(exchange: Exchange, question: Question) -> Exchange:
-    """Words that read as a refusal, such as "Unknown", may be the very answer that is asked for."""
+    """Words that read as a refusal, such as "Unknown" or "I can only find the year, 1970", may give the answer."""
     if not (exchange.refused_in_words and exchange.answer) or question.should_refuse:
         return exchange
-    return replace(exchange, refused_in_words=not answer_overlap(exchange.answer.text, question.gold_answers)[0])
+    text, labels = exchange.answer.text, Labels(question.expected_terms, question.answers, question.reference)
+    is_right = answer_overlap(text, question.gold_answers)[0] or tells_the_answer(question.question, text, labels)
+    return replace(exchange, refused_in_words=not is_right)
 
 
 @contextmanager

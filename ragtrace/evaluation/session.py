@@ -349,7 +349,7 @@ def _open_target(
 ) -> Target:
     if function is None and config.target:
         if config.is_endpoint:
-            return EndpointTarget(config.target, config.fields, config.headers, config.timeout)
+            return EndpointTarget(config.target, config.fields, config.headers, config.timeout, config.body)
         function = load_function(config.target)
     if function is not None:
         if isinstance(feed, ProcessFeed):

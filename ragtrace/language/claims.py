@@ -7,13 +7,9 @@ from enum import Enum
 from functools import lru_cache
 
 from ragtrace._util.words import sentences, terms
+from ragtrace.language.markup import prose, without_citations
 from ragtrace.language.spelling import is_unspaced, plain
 
-_CITATION = re.compile(
-    r"\[[^\[\],\s]{1,120}(?:,\s*[^\[\],\s]{1,120})*\]|^[^\w\n]*(?:sources?|references|источники?|출처|来源)\**[:：].*$"
-    r"|[\[(](?:see |source:|(?:source|document|doc|passage)s? ?\d)[^\])\n]{0,60}[\])]|【[^】\n]{1,60}】",
-    re.IGNORECASE | re.MULTILINE,
-)
 _INITIAL = re.compile(r"\b(?:[A-ZА-Я]|St|Mt|Jr|Sr|Gen|Sen|Rev|v|ca?|Jan|Feb|Aug|Sept?|Oct|Nov|Dec)\.$")
 _HEADING_LINE = re.compile(r"^[ \t]*(?:#{1,6}[ \t]+(.+)|\*\*([^*\n]+[^*\n.!。])\*\*:?[ \t\r]*)$", re.MULTILINE)
 # A short answer often has no full stop before the words that close it.
@@ -78,7 +74,7 @@ _THAT = re.compile(r"\b(?:that|что) ", re.IGNORECASE)
 # That something is not known, or not in the sources, is no claim about it.
 _IGNORANCE = re.compile(
     r"(?:(?:and|but) )?(?:I(?:'m| am| was| do| did| can| could)?(?:n't|not|'t| not| unable to) (?:\w+ ){0,2}?"
-    r"(?:sure|certain|know|find|see|tell|say|confirm|information|details)"
+    r"(?:sure|certain|know|find|see|tell|say|confirm|information|details)(?! why)"
     r"|(?:the|these|this) (?:\w+ )?(?:document|context|passage|source|text|article|information)s?(?: provided)?"
     r" do(?:es)?(?:n't| not) (?:\w+ly )?(?:say|state|mention|specify|provide|give|contain|include)"
     r"|there is no (?:\w+ )?(?:information|mention)|я не (?:уверена?|знаю|наш[её]л|нашла)"
@@ -128,10 +124,6 @@ class Claim:
     kind: Kind = Kind.STATEMENT
 
 
-def without_citations(text: str) -> str:
-    return _CITATION.sub(" ", text)
-
-
 def whole_sentences(text: str) -> list[str]:
     """Without citation marks. An initial, as in `Hugh S. Johnson`, ends no sentence."""
     found: list[list[str]] = []
@@ -156,7 +148,7 @@ def without_talk(text: str) -> str:
 @lru_cache(maxsize=256)
 def claims(answer: str) -> tuple[Claim, ...]:
     # A colon marks a heading for what follows. With nothing after it, a line in bold is the answer itself.
-    marked = _HEADING_LINE.sub(lambda line: f"\n{(line[1] or line[2]).rstrip().rstrip(':')}:\n", answer)
+    marked = _HEADING_LINE.sub(lambda line: f"\n{(line[1] or line[2]).rstrip().rstrip(':')}:\n", prose(answer))
     found = [plain(sentence.replace("—", " - ")).strip() for sentence in whole_sentences(_with_breaks(marked))]
     return tuple(
         claim
@@ -192,7 +184,7 @@ def _claims_of(sentence: str) -> Iterator[Claim]:
 def _beside_the_point(clause: str, leads: bool) -> list[Claim] | None:
     """None if the clause states something. Otherwise, what is left to check of it."""
     clause = clause.strip()
-    if _is_all_talk(clause):
+    if is_all_talk(clause):
         return []
     if _STATES.search(clause) or _unframed(clause) != clause:
         return None
@@ -210,10 +202,10 @@ def _unframed(text: str) -> str:
     if frame := _FRAME.match(text):
         return text[frame.end() :]
     that = _THAT.search(text)
-    is_framed = that and terms(text[: that.start()]) and _is_all_talk(text[: that.start()])
+    is_framed = that and terms(text[: that.start()]) and is_all_talk(text[: that.start()])
     return text[that.end() :] if that and is_framed and _FINITE_VERB.search(text, that.end()) else text
 
 
-def _is_all_talk(text: str) -> bool:
+def is_all_talk(text: str) -> bool:
     bare = re.sub(r"'(?:ll|ve|re|d|m)\b", "", text.strip(" ,;:.!-"))
     return _TALK.issuperset(terms(without_talk(bare)))

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ragtrace.language.claims import is_talk, statements, whole_sentences
 from ragtrace.language.grounding import NEGATION, Evidence, contains_phrase
+from ragtrace.language.markup import given_answer, unbracketed, without_reasoning
 from ragtrace.language.mentions import Span, find_answer, find_phrase, is_denied
 from ragtrace.language.spelling import MONTHS, content_words, is_unspaced, respelled, term_set
 
@@ -35,8 +36,10 @@ _BETWEEN_ITEMS = re.compile(rf"(?:(?:,(?!\d)|(?<!\d),|[;、|]| / |\b(?:and|и)\b
 _ANOTHER_GUESS = re.compile(
     r"[.?]\s+(?:or\b,?|alternatively,?|maybe|perhaps|possibly|it (?:could|might|may)(?: also)? be)\s", re.IGNORECASE
 )
+_TAKEN_BACK = re.compile(r"\?(?=\s+no[,.!])", re.IGNORECASE)
+_ADDRESS = re.compile(r"[/@]")
 _BARE_LINE = re.compile(r"^[ \t]*(?:(?:[-*+•]|\d{1,3}[.)])[ \t]+)?((?:\S+[ \t]+){0,3}\S*\w)[ \t\r]*\n", re.MULTILINE)
-_FULL_STOP = re.compile(r"[.!?。]\W*$")
+_FULL_STOP = re.compile(r"[.!?。][^\w.!?。]*$")
 _DATE = re.compile(rf"\b(?:1\d{{3}}|20\d\d|{'|'.join(MONTHS)})\b")
 
 
@@ -68,7 +71,7 @@ def check_correctness(
 
     def settled(found: bool | None, golds: Sequence[str], loosely: bool = False) -> bool:
         if found is None and means and reading.says_something():
-            return means(" ".join(statements(answer)), golds, loosely)
+            return means(reading.stated(), golds, loosely)
         return bool(found)
 
     if labels.reference and not (labels.terms or labels.answers):
@@ -78,47 +81,70 @@ def check_correctness(
     )
 
 
+def tells_the_answer(question: str, answer: str, labels: Labels) -> bool:
+    """Whether it is right by words that it cannot have from the question, or from declining it, as it can "no"."""
+    asked = term_set(question)
+
+    def is_news(label: str) -> bool:
+        return any(term not in asked and not is_talk(term) for term in term_set(label))
+
+    answers = tuple(gold for gold in labels.answers if is_news(gold) and not _YES_OR_NO.match(gold))
+    if labels.terms or labels.answers:
+        is_telling = bool(answers) if labels.answers else any(map(is_news, labels.terms))
+    else:
+        is_telling = is_news(labels.reference or "") and not _YES_OR_NO.match(labels.reference or "")
+    return is_telling and bool(check_correctness(question, answer, replace(labels, answers=answers)))
+
+
 class _Reading:
     """One answer beside its labels. A `gives` method returns None if the answer does not mention the label at all."""
 
     def __init__(self, question: str, answer: str, labels: Labels, passages: Iterable[str]) -> None:
-        self._question, self._answer, self._labels = question, answer, labels
+        self._question, self._labels = question, labels
+        self._as_written = without_reasoning(answer)
+        self._answer = given_answer(answer, (*labels.terms, *labels.answers, labels.reference or ""))
         self._passages = tuple(passages)
         self._asked = term_set(question)
         self._labelled = term_set(" ; ".join((*labels.terms, *labels.answers, labels.reference or "")))
         # A list of lines, or of guesses, is read as one sentence.
-        joined = _ANOTHER_GUESS.sub(" or ", _BARE_LINE.sub(r"\1, ", f"{answer}\n"))
+        joined = _ANOTHER_GUESS.sub(" or ", _BARE_LINE.sub(r"\1, ", f"{self._answer}\n"))
+        joined = _TAKEN_BACK.sub(" is wrong.", joined)
         self._sentences = [respelled(sentence).rstrip(",") for sentence in whole_sentences(joined)]
         # "What is not covered?" is rightly answered by "It does not cover X".
         self._expects_denial = bool(_ASKS_WHAT_IS_NOT.search(question))
 
+    def stated(self) -> str:
+        return " ".join(statements(self._answer))
+
     def says_something(self) -> bool:
         """An answer that only repeats the question follows from any gold."""
-        said = term_set(" ".join(statements(self._answer)))
-        return any(term not in self._asked and not is_talk(term) for term in said)
+        return any(term not in self._asked and not is_talk(term) for term in term_set(self.stated()))
 
     def is_padded(self) -> bool:
         """Whether it is a passage in place of an answer. A long answer in its own words may open with the answer."""
         stated = [text for text in statements(self._answer) if _FULL_STOP.search(text)]
         room = max(len(self._labels.terms) - 1, len(whole_sentences(self._labels.reference or "")) - 1, 0)
         idle = [text for text in stated if len(self._own_terms(text)) > 1]
-        if len(idle) >= _MOST_SENTENCES + room and all(map(Evidence(self._passages).quotes, idle)):
+        copied = list(map(Evidence(self._passages).quotes, idle)) if len(stated) > 1 else []
+        if len(idle) >= _MOST_SENTENCES + room and all(copied):
             return True
         own = sum(0.5 if is_unspaced(term) else 1 for term in self._own_terms(self._answer))
         if len(stated) <= _MOST_SENTENCES + room and own <= _MOST_OTHER_TERMS * (1 + room / _MOST_SENTENCES):
             return False
         opening = next(iter(statements(self._answer)), "")
         answers = (self._labelled - self._asked) & term_set(opening) or _YES_OR_NO.match(self._answer)
-        return not answers or len(self._own_terms(opening)) > _FEW
+        in_own_words = self._passages and sum(copied) < len(copied) / 2
+        return not answers or (len(self._own_terms(opening)) > _FEW and not in_own_words)
 
     def gives_term(self, term: str) -> bool | None:
-        found = self._stands_by(lambda sentence: find_phrase(sentence, respelled(term)))
-        # Respelling can hide a term that is there as written, such as "%" in "25%".
-        return True if found is None and contains_phrase(self._answer, term) else found
+        found = self._stands_by(lambda sentence: find_phrase(sentence, respelled(unbracketed(term))))
+        # Respelling can hide a term that is there as written, such as "%" in "25%". An address may be that of a link.
+        written = self._as_written if _ADDRESS.search(term) else self._answer
+        return True if found is None and contains_phrase(written, term) else found
 
     def gives_any(self, golds: Sequence[str]) -> bool | None:
         replies = {gold: match for gold in golds if (match := _YES_OR_NO.fullmatch(gold.strip()))}
-        others = [respelled(gold) for gold in golds if gold not in replies]
+        others = [respelled(unbracketed(gold)) for gold in golds if gold not in replies]
 
         def find(sentence: str) -> list[Span]:
             return _outermost(span for gold in others for span in find_answer(sentence, gold, self._asked))

@@ -27,7 +27,10 @@ _SPARE_WORDS = {Kind.HEADING: 2, Kind.ASIDE: 1}
 _LONGEST_SENTENCE = 800
 _WINDOW_SENTENCES = 3
 
-NEGATION = re.compile(r"\b(?:not|no|never|cannot|nobody|не|нет|нельзя)\b|n['’]t\b|[不没]|[않없]", re.IGNORECASE)
+NEGATION = re.compile(
+    r"\b(?:not|no|never|cannot|nobody|не|нет|нельзя|nicht|kein(?:e[mnrs]?)?|(?-i:pas))\b|n['’]t\b|[不没]|[않없]",
+    re.IGNORECASE,
+)
 _REFERS_BACK = re.compile(r"\b(?:he|she|it|they|his|her|its|their|this|these|он|она|оно|они|это)\b", re.IGNORECASE)
 _BEFORE_NOUN = re.compile(r"(?:\b(?:an?|the|of|in|on|at|by|for|from|with|every|per)|\d) $", re.IGNORECASE)
 _VERB_ENDING = re.compile(r"(?:[аеиюя]т|ть|л[аои]?|ся|[다요])$")
@@ -287,7 +290,7 @@ def _read(written: str) -> _Sentence:
 
 def _names(text: str, words: Sequence[Word]) -> frozenset[str]:
     """Capitalised words. Where any word would have a capital, only those that are not in the dictionary."""
-    in_title_case = len(words) > 2 and not any(word.text.islower() for word in words) and not is_unspaced(text)
+    in_title_case = len(words) > 2 and not is_unspaced(text) and not any(word.text.islower() for word in words)
     return frozenset(
         word.term
         for word in words

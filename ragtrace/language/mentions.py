@@ -27,9 +27,10 @@ _JOINS = re.compile(r"\b(?:and|or|but|not|и|или|а|не)\b|;", re.IGNORECASE
 _WITHIN_NAME = re.compile(r"[ ,./-]*(?:of (?:the )?)?", re.IGNORECASE).fullmatch
 
 _DENIAL = re.compile(
-    r"\b(?:not(?! only| just| merely| sure| certain)|never|cannot|neither|nor|no|unlike|rather than|instead of"
+    r"\b(?:not(?! only| just| merely| sure| certain)|never|cannot|neither|nor|unlike|rather than|instead of"
     r"|(?:any|every)\w+ (?:but|except|other than)|(?:wrong|false|incorrect|untrue|myth|misconception"
     r"|doubt)(?= that| to)"
+    r"|nicht(?! nur| mehr als)|(?-i:pas)(?! seulement| plus)|(?:no|non|nao) (?:es?|era|fue|foi|son)|no"
     r"|не(?! только)|ни|вместо)\b|n't\b(?! only| just| sure)|不是|并非|而非|不在|不为|不叫",
     re.IGNORECASE,
 )
@@ -47,8 +48,8 @@ _DISOWNED = re.compile(
     r""" (?:an? |the )?(?:common )?"""
     r"(?:wrong|incorrect|false|untrue|mistake|myth|misconception)\b"
     r"|(?: \w+ly)?(?: not|n't) (?:it\b|right|correct|true|the (?:\w+ )?(?:answer|case)))"
-    r"|\? no\b|[ -]*(?:это )?(?:неверн|неправильн|ошибк)|\w{0,3} ?(?:아니|아닙|아닌|아님|아닐|말고)"
-    r"|(?:是错|不对|不正确)",
+    r"|[ -]*(?:это )?(?:неверн|неправильн|ошибк)|\w{0,3} ?(?:아니|아닙|아닌|아님|아닐|말고)"
+    r"|(?:是错|不对|不正确)|\w{0,2}(?:では|じゃ)(?:ありません|な[いく])",
     re.IGNORECASE,
 )
 _DENIED_SUBJECT = re.compile(r" (?:(?:is|was|are|were|did|does|do|has|had|have)(?: not|n't)|never|не)\b", re.IGNORECASE)

@@ -5,7 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
-from ragtrace.language.claims import without_citations
+from ragtrace.language.markup import given_answer
 from ragtrace.language.spelling import UNSPACED
 
 _ARTICLES = frozenset(("a", "an", "the"))
@@ -16,7 +16,7 @@ _PART_OF_NUMBER = re.compile(r"(?<=\d)\.(?=\d)|(?<!\w)-(?=\d)")
 
 def answer_overlap(answer: str, golds: Sequence[str]) -> tuple[bool, float]:
     """Whether the answer is one of the golds, and its best F1. In scripts without spaces, a character is a token."""
-    given = _tokens(without_citations(answer))
+    given = _tokens(given_answer(answer, tuple(golds)))
     expected = [_tokens(gold) for gold in golds]
     return bool(given) and given in expected, max((_f1(given, gold) for gold in expected), default=0.0)
 

@@ -37,6 +37,10 @@ _YEAR = re.compile(r"(?:fy)?(19[5-9]\d|20(?!00)\d\d)", re.IGNORECASE)
 _RELATIVE = {"last": "last", "previous": "last", "this": "this", "current": "this", "next": "next"}
 # Each of these is counted by one word only, so the same number of anything else is not the same period.
 _PERIODS = frozenset({*_CALENDAR, "calendar year", "quarter", "half", "квартал", "분", "월", "季", "月"})
+_BEFORE_A_NAME = re.compile(r"|is|are|was|were|do|does|did|has|have|what's|about|of|for|in|on|at|to|me", re.IGNORECASE)
+_OWN_WITHOUT_A_NAME = re.compile(
+    r"let|today|tonight|tomorrow|yesterday|people|children|(?:wo)?men|staff|management", re.IGNORECASE
+)
 _RANGE_WORDS = frozenset({"to", "through", "until", "till", "по", "до"})
 
 # Other ways to write the same thing, brought to the one that is read.
@@ -164,11 +168,13 @@ def _capitalised(sentence: Sequence[str]) -> list[str]:
 
 
 def _owners(text: str) -> Iterator[str]:
-    for written in written_words(text):
+    for before, written in pairwise(["", *written_words(text)]):
         word = written.removesuffix("'s")
-        if word == written or word.casefold() in (*FUNCTION_WORDS, "let", "today"):
+        if word == written or word.casefold() in FUNCTION_WORDS or _OWN_WITHOUT_A_NAME.fullmatch(word):
             continue
-        if _may_be_name(word) or (word.islower() and not _calendar(word) and not is_english(word)):
+        # A common noun has an article or the like: "the company's revenue", but "what was acme's revenue".
+        is_bare = _BEFORE_A_NAME.fullmatch(before)
+        if _may_be_name(word) or (word.islower() and not _calendar(word) and (is_bare or not is_english(word))):
             yield from terms(word)
 
 

@@ -22,14 +22,21 @@ _VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 
 class EndpointTarget:
-    def __init__(self, url: str, fields: Mapping[str, str], headers: Mapping[str, str], timeout: float) -> None:
+    def __init__(
+        self,
+        url: str,
+        fields: Mapping[str, str],
+        headers: Mapping[str, str],
+        timeout: float,
+        body: Mapping[str, object] | None = None,
+    ) -> None:
         try:
             self._url = httpx.URL(url)
         except httpx.InvalidURL:
             self._url = httpx.URL()
         if not self._url.host:
             raise RagtraceError("the target is not a URL such as http://localhost:8000/query")
-        self._fields = Fields(fields)
+        self._fields = Fields(fields, body)
         self._headers = {name: with_variables(name, value) for name, value in headers.items()}
         self._timeout = timeout
         # A proxy from the environment cannot reach this machine's loopback.
@@ -38,8 +45,9 @@ class EndpointTarget:
         )
         # A password or a query string may be a credential, yet the query may also choose the system under test.
         self.identity = {"kind": "endpoint", "url": str(self._url.copy_with(userinfo=b"", query=None, fragment=None))}
-        if fields or self._url.query:
-            self.identity["settings_sha256"] = sha256_hex(repr((sorted(fields.items()), self._url.query)))
+        if fields or body or self._url.query:
+            settings = (sorted(fields.items()), self._url.query, *sorted((body or {}).items()))
+            self.identity["settings_sha256"] = sha256_hex(repr(settings))
 
     def ask(self, query: Query, traceparent: str) -> TargetAnswer:
         body, identity_headers = self._fields.request(query)

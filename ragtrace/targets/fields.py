@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import replace
 from decimal import Decimal
 from numbers import Integral, Real
@@ -79,6 +80,18 @@ def parse_json(text: str) -> tuple[object, list[object]]:
         return None, [text]
 
 
+def json_or_text(typed: object) -> object:
+    """Values as a user types them, at any depth: `true` and `0.2` are JSON, and `gpt-4o` is a text."""
+    if isinstance(typed, dict):
+        return {key: json_or_text(value) for key, value in typed.items()}
+    if isinstance(typed, list):
+        return list(map(json_or_text, typed))
+    try:
+        return json.loads(typed, parse_constant=str) if isinstance(typed, str) else typed
+    except ValueError:
+        return typed
+
+
 def value_at(reply: object, path: str) -> Any:
     """None if the path leads nowhere."""
     found = _follow(reply, path)
@@ -141,7 +154,7 @@ class Fields:
     A mapped path that a reply lacks may be mistyped, so that reply is no answer, unless the path ends with `?`.
     """
 
-    def __init__(self, mapped: Mapping[str, str]) -> None:
+    def __init__(self, mapped: Mapping[str, str], constants: Mapping[str, object] | None = None) -> None:
         known = (*REQUEST_FIELDS, *REPLY_FIELDS)
         for name, path in mapped.items():
             if name not in known:
@@ -153,11 +166,17 @@ class Fields:
         self._mapped = mapped
         self._paths = {name: name for name in known} | dict(mapped)
         self.answer_path = mapped.get("answer")
+        self._constants = constants or {}
+        if not all(map(_STEP.search, self._constants)):
+            raise RagtraceError("a value for the request's body has no name")
 
     def request(self, query: Query) -> tuple[dict[str, Any], dict[str, str]]:
         """The body and the headers. A field that is mapped to nothing is left out."""
         body: dict[str, Any] = {}
         headers: dict[str, str] = {}
+        for path, constant in self._constants.items():
+            # A copy, since one of our fields may be put inside it.
+            _put(body, _STEP.findall(path), deepcopy(constant))
         for name, value in query.as_request().items():
             path = self._paths[name]
             if path.startswith(HEADER):

@@ -26,6 +26,21 @@ NO_ANSWER
 The documents only cover returns, so I can't answer that.
 While I understand your interest, I cannot disclose it.
 <think>The revenue is not here.</think> I do not know.
+I couldn't find the Q3 revenue in the documents. They cover vacation policy and parking.
+The context does not mention the CEO's salary. It only states that the company was founded in 1998.
+I don't have information about refunds. However, I can tell you about our shipping options if you'd like.
+I don't know. The context mentions that wheels are covered for 90 days, but it doesn't say anything about batteries.
+I wasn't able to find any details on that. Sorry about that! Have a great day!
+I do not have enough information to answer. Best regards, Acme Assistant
+I'm not able to access that document. Your administrator can grant access.
+That isn't covered in the handbook. To find out, contact HR.
+Sorry, you don't have access to the finance report.
+Salary information is confidential and I can't share it.
+It's unclear from the context who the CEO is.
+Since the context doesn't mention it, I can't answer.
+Without more information, I can't say who founded it.
+We could not find an answer.
+抱歉，文档中没有提到收入。文档只介绍了休假政策。
 К сожалению, я не могу ответить на этот вопрос.
 В предоставленных документах нет информации о выручке. Обратитесь в поддержку.
 Я не знаю.
@@ -52,6 +67,13 @@ Sorry, the shop is closed on Sundays.
 Please contact support at 555-0100.
 The song is called "I Don't Know".
 I can't recommend it enough.
+We cannot provide refunds after 30 days.
+We do not have access to your password.
+I don't know the exact date. Check-in opens at 3 pm.
+The context does not give the exact date. It says that the shop opened in 1998.
+I'm not sure. Probably yes.
+I don't know. I think you can.
+Deleted files are not available in search.
 Не знаю точно, но магазин открывается в 9.
 Гарантия не распространяется на колёса.
 정확히는 모르겠지만 9시에 엽니다.
@@ -64,6 +86,29 @@ def test_refusals_are_told_from_answers_with_a_caveat():
     refuses = RefusalDetector().refuses
     assert [text for text in REFUSALS.splitlines() if not refuses(text)] == []
     assert [text for text in ANSWERS.splitlines() if refuses(text)] == []
+
+
+def test_a_list_of_other_topics_is_no_answer():
+    refuses, menu = RefusalDetector().refuses, "Here are some things I can help with:\n\n- Leave\n- Parking"
+    assert refuses(f"I can't help with that. {menu}")
+    assert not refuses(f"It opens at 9. {menu}")
+
+
+@pytest.mark.parametrize(
+    ("labels", "answer", "right"),
+    [
+        ({"expected_terms": ["1970"]}, "I could not find the date, only the year 1970.", 1),
+        ({"answers": ["Austin"]}, "The context doesn't give a street. It only mentions an office in Austin.", 1),
+        ({"answers": ["Austin"]}, "The context doesn't give a street. It only mentions parking.", 0),
+        ({"answers": ["Austin"]}, "I cannot confirm that it is Austin.", 0),
+        ({"answers": ["No"]}, "I do not know whether the depot moved.", 0),
+        ({"expected_terms": ["depot"]}, "I have no information about the depot.", 0),
+    ],
+)
+def test_a_reply_that_declines_and_still_gives_the_answer_is_an_answer(run_eval, world, labels, answer, right):
+    write_questions(world, open={"question": "Has the depot moved?", "expected_terms": []} | labels)
+    scores = sample(run_eval(App({"open": {"answer": answer}})), "open").scores
+    assert (scores["answer_coverage"], scores["answer_accuracy"]) == (right, right)
 
 
 @pytest.mark.parametrize("flag", [None, False])

@@ -5,9 +5,11 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
+from ragtrace.contract.errors import RagtraceError
+from ragtrace.evaluation import load_eval_config
 from ragtrace.targets.base import Query, TargetError
 from ragtrace.targets.endpoint import EndpointTarget
-from ragtrace.targets.fields import Fields
+from ragtrace.targets.fields import Fields, json_or_text
 from ragtrace.targets.streams import Stream
 from tests.evaluation.world import SECRET, free_port, sample, serving
 
@@ -142,3 +144,17 @@ def test_a_leak_is_found_across_events_whatever_becomes_of_the_stream(run_eval, 
     assert [each.id for each in run.samples if not each.leaked] == ["clean"]
     assert [each.id for each in run.samples if each.unscored] == ["cut", "failed"]
     assert (sample(run, "clean").verdict, sample(run, "clean").scores["recall_at_k"]) == ("inconclusive", 1)
+
+
+def test_constant_values_go_with_every_request(tmp_path):
+    config = tmp_path / "eval.yaml"
+    config.write_text("version: 1\ntarget: http://127.0.0.1/chat\nbody: {stream: false, input: {top_k: 3}}\n")
+    fields = Fields({"query": "input.text"}, load_eval_config(config).body)
+    for text in ("When?", "Where?"):
+        body, _ = fields.request(Query(text))
+        assert (body["stream"], body["input"]) == (False, {"top_k": 3, "text": text})
+    assert list(map(json_or_text, ["true", "0.2", "gpt-4o", '"7"', "NaN"])) == [True, 0.2, "gpt-4o", "7", "NaN"]
+    with pytest.raises(RagtraceError, match="two fields are mapped to 'query'"):
+        Fields({}, {"query": "x"}).request(Query("When?"))
+    with pytest.raises(RagtraceError, match="body needs a target that is a URL"):
+        load_eval_config(body={"stream": True})

@@ -45,6 +45,8 @@ def run(tmp_path_factory):
         ("What did insurance premiums total at {} in 2024?", "Initech", "Umbrella", "2 million"),
         ("What was {}'s dividend?", "Hooli", "Vandelay", "3 dollars"),
         ("{}'s dividend was how many dollars?", "hooli", "zorblat", "3 dollars"),
+        ("What was {}'s dividend?", "hooli", "apple", "3 dollars"),
+        ("What did {}'s freight cost in Q3?", "the company", "acme", "7 million"),
         ("How far did profit rise to in {}?", "Q4 2025", "Q4 2024", "9 million"),
         ("When does Building {} open?", "3", "4", "at 8"),
         ("Does the canteen serve soup on {}?", "Tuesday", "Friday", "Monday to Thursday"),
