@@ -1,5 +1,6 @@
 import pytest
 
+from ragtrace.access import load_manifests
 from ragtrace.access.sources.connectors import sql
 from ragtrace.access.sync import Sync
 from ragtrace.contract.errors import RagtraceError
@@ -138,3 +139,34 @@ def test_a_librarys_own_error_names_the_source_and_is_not_quoted(opened, monkeyp
     monkeypatch.setattr(sql, "_listing", lambda _: int("hunter2"))
     with opened() as sync, pytest.raises(RagtraceError, match=r"source app: unexpected ValueError at test_sql.py:\d+$"):
         sync.run_once()
+
+
+@pytest.mark.parametrize("denied_on", ["fin-001", "leave"], ids=["the document", "its folder"])
+@pytest.mark.parametrize(
+    ("denied", "expected"), [("null, null", "unknown"), ("null, 'temps'", "unknown"), ("'ada', null", "ok")]
+)
+def test_a_denial_that_cannot_be_mapped_is_not_lifted_by_inheritance(database, tmp_path, denied_on, denied, expected):
+    database.run(f"""
+        update documents set parent = 'leave' where id = 'fin-001';
+        update grants set group_id = null, user_id = 'bob';
+        insert into grants (document_id, user_id, group_id, deny) values ('{denied_on}', {denied}, true);
+    """)
+    with Sync(configure(tmp_path, database.source(memberships=None)), [KEY]) as sync:
+        assert settled(sync)("bob", "fin-001") == expected
+
+
+def test_a_deleted_document_keeps_its_chunks(database, tmp_path):
+    query = f"select id, '{'a' * 64}' as chunks from documents"
+    with Sync(configure(tmp_path, database.source(documents=query)), [KEY]) as sync:
+        sync.run_once()
+        database.run("delete from documents where id = 'fin-001'; delete from grants where document_id = 'fin-001'")
+        [edit] = sync.run_once().edits
+    assert (edit.new.deleted, edit.new.chunks) == (True, ("a" * 64,))
+
+
+def test_an_access_log_in_a_folder_is_read_under_any_log_name(database, tmp_path):
+    (folder := tmp_path / "permissions").mkdir()
+    (folder / "sync.log").write_text("started\n")
+    with Sync(configure(tmp_path, database.source(), log="permissions/access.log"), [KEY]) as sync:
+        sync.run_once()
+    assert len(load_manifests([folder], [KEY]).logs) == 1

@@ -3,12 +3,13 @@
 from pathlib import Path
 
 from ragtrace.access.fingerprints import SUFFIX
+from ragtrace.access.sources.log import is_log
 from ragtrace.access.sources.tables.headers import GROUPS, USERS, kinds_by_name, name_words
 from ragtrace.contract.errors import InputError
 
 _NOTES = frozenset({"readme", "license", "notice", "changelog", "makefile", "thumbs", "desktop"})
 _OTHER_SUFFIXES = frozenset(
-    {".rst", ".py", ".sh", ".ps1", ".sql", ".log", ".png", ".sig", ".sha256", ".tmp", ".part", ".bak", ".orig", SUFFIX}
+    {".rst", ".py", ".sh", ".ps1", ".sql", ".png", ".sig", ".sha256", ".tmp", ".part", ".bak", ".orig", SUFFIX}
 )
 _DATA_SUFFIXES = frozenset({".csv", ".tsv", ".txt", ".json", ".jsonl", ".yaml", ".yml", ".xlsx", ".xls", ".ods", ""})
 _PERMISSION_WORDS = frozenset({"member", "membership", "permission", "grant", "decision", "acl"})
@@ -57,4 +58,6 @@ def _visible(folder: Path) -> list[Path]:
 def _may_hold_permissions(path: Path) -> bool:
     if path.suffix.lower() == ".md":
         return path.stem.lower() in (USERS, GROUPS)
+    if path.suffix.lower() == ".log":
+        return is_log(path)
     return path.suffix.lower() not in _OTHER_SUFFIXES and path.stem.lower() not in _NOTES

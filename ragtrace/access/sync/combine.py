@@ -24,7 +24,7 @@ from ragtrace.access.model import (
     renamed,
 )
 from ragtrace.access.parse import Draft, KeyPath, examine
-from ragtrace.access.sources.connectors.source import Changed, Listing, Source, filler, reach
+from ragtrace.access.sources.connectors.source import UNKNOWN_DENIAL, Changed, Listing, Source, filler, reach
 from ragtrace.access.sync.config import Config
 from ragtrace.contract.errors import InputError
 
@@ -160,7 +160,7 @@ class _Lists:
             allow=allow + self._readers_of_all if own.allow is not None and deny_whole else None,
             deny=deny,
             partial=own.partial or not allow_whole,
-            inherits=others(own.inherits),
+            inherits=others(own.inherits if deny_whole else (*own.inherits, UNKNOWN_DENIAL)),
             derived_from=others(own.derived_from),
             chunks=_ordered(own.chunks),
             secrets=_ordered(own.secrets),

@@ -27,6 +27,11 @@ class SourceError(RagtraceError):
     """A read that failed. The message holds no secret and nothing that the source listed."""
 
 
+# What a document inherits from when one of its denials cannot be mapped. Nothing lists it, so access stays unknown
+# even where a folder above allows it, or a document below has grants of its own.
+UNKNOWN_DENIAL = "(a denial that sync could not map)"
+
+
 class Changed(NamedTuple):
     """When an entry last changed, by its source's own record, and when it changed before that."""
 

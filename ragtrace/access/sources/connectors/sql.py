@@ -26,6 +26,7 @@ from ragtrace.access.indexing import NO_MATCH, Hashes
 from ragtrace.access.model import GROUP, LINK, USER, Document, Grant, Group, User, principals
 from ragtrace.access.parse import record_readers
 from ragtrace.access.sources.connectors.source import (
+    UNKNOWN_DENIAL,
     Changed,
     Listing,
     Session,
@@ -450,6 +451,7 @@ class _Rows:
             allow=None if None in deny else tuple(filter(None, allow)),
             deny=tuple(filter(None, deny)),
             partial=document.partial or None in allow,
+            inherits=(*document.inherits, UNKNOWN_DENIAL) if None in deny else document.inherits,
         )
 
     def _values(self, kind: str, row: Row, earlier: dict[str, Any]) -> dict[str, Any]:
