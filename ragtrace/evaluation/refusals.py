@@ -25,7 +25,8 @@ def _any_of(*patterns: str) -> re.Pattern[str]:
 _GIVEN = r"(?:provided|given|available|retrieved|supplied|above|attached|following|current|relevant)"
 _SOURCE = (
     rf"(?:(?:the|these|this|those|my|your|our) )?(?:{_GIVEN} )?(?:context|document(?:s|ation)?|passages?|texts?|"
-    r"sources?|information|excerpts?|snippets?|articles?|materials?|knowledge base|search results|handbook|manual|files?)"
+    r"sources?|information|excerpts?|snippets?|articles?|materials?|knowledge base|search results|"
+    r"handbook|manual|files?)"
     rf"(?: {_GIVEN}(?: to (?:me|you))?| (?:that )?(?:you|i)(?:'ve| have)?(?: \w+){{0,3}}?)?"
 )
 _FACTS = r"(?:information|info|details?|data|mention|answer|context|knowledge|documents?|sources?|results?|records?)"
