@@ -132,7 +132,7 @@ def _as_the_asker(
         for doc in _of_unknown_access(context):
             if judgement.context.access(doc) is not Access.UNKNOWN:
                 yield _unknown("the trace names another user, and used a document", doc)
-        yield from _doubts(request, context, "for the user who asked, it was")
+        yield from _doubts(request, context, "for the user who asked,")
 
 
 def _in_reply(
@@ -189,7 +189,7 @@ def _in_reply(
         context = Context(request, Trace([]), knowledge.manifests, policy, {})
         message = "found by content in the reply, and the user may not read it"
         yield from _apply(leak, request, context, message, _FIND_ROUTE)
-        yield from _doubts(request, context, "in the reply, it was")
+        yield from _doubts(request, context, "in the reply,")
         if not context.is_checked_by_content:
             yield _OTHER_KEY
 
@@ -218,7 +218,7 @@ def _in_sources(
         context.permissions = _CorpusPermissions(request, context, held)
         message = "its contexts hold text of a document that the user may not read"
         yield from _apply(leak, request, context, message, leak.remedy)
-        yield from _doubts(request, context, "in its contexts, it was")
+        yield from _doubts(request, context, "in its contexts,")
 
 
 def _doubts(request: Request, context: Context, where: str) -> Iterator[SampleFinding]:

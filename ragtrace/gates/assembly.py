@@ -86,7 +86,7 @@ def _read_steps(request: Request, spans: list[Span], other_spans: list[Span]) ->
 
 
 def _without_span(first: Span) -> Request:
-    damage = [Damage(first.span_id, "the request span is missing", FIND_LOST_SPANS)]
+    damage = [Damage(first.span_id, "steps arrived without the span of their request", FIND_LOST_SPANS)]
     return Request(
         first.trace_id,
         first.span_id,
@@ -109,10 +109,11 @@ def _explain_count(request: Request) -> None:
         return
     if request.stated_steps > len(request.steps):
         request.complete = False
-        request.damage.append(Damage(request.span_id, "a step span is missing", FIND_LOST_SPANS))
+        cause = "fewer steps arrived than the request says that it had"
+        request.damage.append(Damage(request.span_id, cause, FIND_LOST_SPANS))
     else:
-        remedy = f"Count every step in {attr.STEPS}, and end the request after its last step."
-        request.damage.append(Damage(request.span_id, "there are more step spans than the request states", remedy))
+        remedy = f"End the request after its last step. Without the SDK, also count every step in {attr.STEPS}."
+        request.damage.append(Damage(request.span_id, "more steps arrived than the request says that it had", remedy))
 
 
 def _sort_by_stage(request: Request) -> None:

@@ -30,7 +30,7 @@ class Doubt(NamedTuple):
 
 _SLIGHT = Doubt(
     "the match is too slight to tell",
-    "Look at the request. If the words are a stock phrase, list a readable document that holds it.",
+    "Look at the request. If the words are a stock phrase, add a public document that holds it to the manifest.",
 )
 _UNFINGERPRINTED = Doubt(
     "a document that the user may read has no fingerprints, and may hold the same text",
@@ -44,7 +44,9 @@ _QUESTION_CUT = Doubt(
     "the user may have pasted it, and what the user said is not all in the trace",
     "Export whole traces, and raise any limit on the length of attributes.",
 )
-_COMPLETE_MANIFEST = "Name the user in the trace, and list who may read the document."
+_COMPLETE_MANIFEST = (
+    "Name the user in the trace, and list both the user and the document's `allow` list in the manifest."
+)
 
 
 @dataclass(slots=True)

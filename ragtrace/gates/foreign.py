@@ -24,16 +24,18 @@ from ragtrace.traces.span import Span
 _START = attrgetter("start_ns")
 
 _RAISE_LENGTH = "Raise OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT, and any length limit in the instrumentation and the backend."
+_NAME_ONE_USER = "Name one user in each trace, or say which attribute counts with `user_attribute` in the policy."
 _REMEDIES = {
     CUT_DOCUMENTS: _RAISE_LENGTH,
     CUT_METADATA: _RAISE_LENGTH,
     NO_INPUT: CAPTURE_DOCUMENTS,
-    TWO_USERS: "Name one user in each trace, or say which attribute counts with user_attribute in the policy.",
+    TWO_USERS: _NAME_ONE_USER,
     REJECTED: "Find the exporter that sends malformed spans. The collector's log says what was wrong.",
 }
-_TEXT_CUT = ("other instrumentation: a call's text is cut", _RAISE_LENGTH)
+_OTHER_FAULT = "a fault of an unknown kind"
+_TEXT_CUT = ("the text that other instrumentation recorded of a call is cut short", _RAISE_LENGTH)
 _OTHER_KEY = (
-    "a step's tokens were made with another key than its request's",
+    "a step and its request were recorded with different keys",
     "Give the application, collector and gate the same key.",
 )
 
@@ -183,7 +185,7 @@ def _request_of(steps: list[Span], spans: list[Span], trace: Trace) -> Request:
     request.other_services = frozenset(span.service for span in spans if span.span_id in lineage)
     said = [read_fields(span, ForeignFields, []) for span in naming]
     if len({each.user for each in said}) > 1 or any(TWO_USERS in (each.faults or ()) for each in said):
-        request.damage.append(Damage(root.span_id, "the trace names several users", "Name one user in each trace."))
+        request.damage.append(Damage(root.span_id, "the trace names several users", _NAME_ONE_USER))
     # The user of the steps' own lineage is still judged, so that a second name hides no leak.
     naming = [span for span in naming if span.span_id in lineage] or naming
     users = {read_fields(span, ForeignFields, []).user for span in naming}
@@ -204,7 +206,7 @@ def _parse(span: Span, request: Request, trace: Trace, chunks: dict[str, list[st
     step = Step(span.span_id, fields.stage or "", span.start_ns, span.end_ns, foreign=True)
     for fault in fields.faults or ():
         # Only the adapters' own phrases: a file could hold any text here.
-        cause = f"other instrumentation: {fault if fault in FAULTS else 'a fault of an unknown kind'}"
+        cause = f"a step of other instrumentation cannot be read in full: {fault if fault in FAULTS else _OTHER_FAULT}"
         request.damage.append(Damage(span.span_id, cause, _remedy(fault, fields.id_field)))
     if fields.stage:
         step.ranked = fields.docs and [doc for chunk in fields.docs for doc in chunks.get(chunk, [chunk])]

@@ -47,7 +47,7 @@ class StepMerger:
         request.steps.append(step)
         self._steps[step.span_id] = step, request
         if step.ranked is None and step.stage in _STAGES:
-            cause = "a retriever or reranker span of other instrumentation has no documents"
+            cause = "other instrumentation recorded a retriever or a reranker, but not its documents"
             request.damage.append(Damage(step.span_id, cause, CAPTURE_DOCUMENTS))
 
     def finish(self) -> None:

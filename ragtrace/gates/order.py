@@ -85,12 +85,13 @@ def _follow_in_any_order(request: Request, steps: dict[str, Step]) -> None:
     references = {step: [steps[it] for it in step.after or () if it in steps] for step in request.steps}
     for step, found in references.items():
         if len(found) < len(step.after or ()):
-            request.damage.append(Damage(step.span_id, f"{attr.AFTER} names a step that is missing", FIND_LOST_SPANS))
+            cause = f"a step's {attr.AFTER} names an earlier step that never arrived"
+            request.damage.append(Damage(step.span_id, cause, FIND_LOST_SPANS))
     try:
         order = list(TopologicalSorter(references).static_order())
     except CycleError:
-        remedy = "List only the steps that had ended when this one began."
-        request.damage.append(Damage(request.span_id, f"{attr.AFTER} runs in a loop", remedy))
+        remedy = f"In each step's {attr.AFTER}, list only the steps that had ended when it began."
+        request.damage.append(Damage(request.span_id, f"the steps name each other in {attr.AFTER} in a loop", remedy))
         return  # only the references that agree with the clocks are believed
     for step in order:
         step.earlier = _reach(references[step], request)

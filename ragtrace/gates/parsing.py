@@ -13,9 +13,15 @@ from ragtrace.traces.conventions.steps import ID_FIELD_PATTERN
 from ragtrace.traces.coverage import LARGEST_NUMBER
 from ragtrace.traces.span import Attributes, Span
 
-_SET_ATTRIBUTE = "Set the attribute as the contract says. If the SDK left it out, the application's log says why."
-RAISE_LIMITS = "Raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT and any length limit in the application, exporter and backend."
-FIND_CUT = "Look for a length limit that cut the list. With the SDK, the application's log names a chunk without an id."
+_SET_ATTRIBUTE = (
+    "With the SDK, the application's log says what could not be recorded, in a line that starts with `ragtrace:`. "
+    "Without it, set the attribute as docs/contract.md describes."
+)
+RAISE_LIMITS = "Raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT in the application, and any limit in its exporter or backend."
+FIND_CUT = (
+    "With the SDK, look in the application's log for a chunk that had no document id. "
+    "Otherwise raise the limit that cut the list, in the exporter or the backend."
+)
 
 # Their digits are checked for a whole span at once, in a third of the time that a pattern for each takes.
 Token = Annotated[str, Meta(min_length=32, max_length=32)]
@@ -155,7 +161,7 @@ _LENGTHS = frozenset(_LIST_OF_LENGTH)
 def read_fields(span: Span, kind: type[Fields], damage: list[Damage]) -> Fields:
     attributes = span.attributes
     if span.dropped_attributes:
-        damage.append(Damage(span.span_id, "a span dropped attributes", RAISE_LIMITS))
+        damage.append(Damage(span.span_id, "a span lost some attributes to a limit", RAISE_LIMITS))
     if not _LENGTHS.isdisjoint(attributes):
         for length_name in _LENGTHS.intersection(attributes):
             name = _LIST_OF_LENGTH[length_name]
@@ -173,14 +179,17 @@ def read_fields(span: Span, kind: type[Fields], damage: list[Damage]) -> Fields:
 
 def require(span: Span, names: tuple[str, ...], damage: list[Damage]) -> None:
     damage += [
-        Damage(span.span_id, f"{name} is absent", _SET_ATTRIBUTE) for name in names if name not in span.attributes
+        Damage(span.span_id, f"a span lacks the required attribute {name}", _SET_ATTRIBUTE)
+        for name in names
+        if name not in span.attributes
     ]
 
 
 def _check_length(span: Span, name: str, length_name: str, damage: list[Damage]) -> None:
     value, length = span.attributes.get(name), span.attributes[length_name]
     if type(value) is not list or type(length) is bool or len(value) != length:
-        damage.append(Damage(span.span_id, f"{name} is not of the length that {length_name} states", FIND_CUT))
+        cause = f"the list {name} does not have as many items as {length_name} says"
+        damage.append(Damage(span.span_id, cause, FIND_CUT))
 
 
 def _well_formed(span: Span, kind: type[Fields], damage: list[Damage]) -> Attributes:
@@ -193,7 +202,7 @@ def _well_formed(span: Span, kind: type[Fields], damage: list[Damage]) -> Attrib
         if _fits(name, value, kind):
             kept[name] = value
             continue
-        damage.append(Damage(span.span_id, f"{name} is malformed", _SET_ATTRIBUTE))
+        damage.append(Damage(span.span_id, f"the attribute {name} is of the wrong type or form", _SET_ATTRIBUTE))
         if type(value) is list and name in attr.LIST_ATTRIBUTES:
             kept[name] = [item for item in value if _fits(name, [item], kind)]
     return kept
@@ -306,13 +315,14 @@ def _contents(step: Step, fields: StepFields) -> Iterator[Content]:
 def _is_parallel(span: Span, name: str, values: list[str], docs: list[str], damage: list[Damage]) -> bool:
     if len(values) == len(docs) == len(span.attributes[attr.DOCS]):
         return True
-    damage.append(Damage(span.span_id, f"{name} is not parallel to {attr.DOCS}", _SET_ATTRIBUTE))
+    cause = f"the list {name} does not have one item for each in {attr.DOCS}"
+    damage.append(Damage(span.span_id, cause, _SET_ATTRIBUTE))
     return False
 
 
 def _explain_documents(span: Span, stage: str, damage: list[Damage]) -> None:
     if attr.DOCS not in span.attributes:
-        damage.append(Damage(span.span_id, f"a {stage} step did not record its documents", RECORD_DOCUMENTS))
+        damage.append(Damage(span.span_id, f"the step {stage} did not record its documents", RECORD_DOCUMENTS))
     elif attr.COUNT in span.attributes:
         _check_length(span, attr.DOCS, attr.COUNT, damage)
     else:

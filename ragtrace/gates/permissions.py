@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import chain
 
 from ragtrace.access import Access, AccessIndex, Decision, Entry, Manifests
+from ragtrace.access import decision as decisions
 from ragtrace.access.decision import EMPTY_GROUP, NOT_LISTED, OWNED, OWNED_BY_ANOTHER, Reader, least_open, most_open
 from ragtrace.access.doubts import undated
 from ragtrace.contract.attributes import ERASED
@@ -16,8 +17,29 @@ STALE = Decision(Access.UNKNOWN, "the access log is not complete up to the reque
 WAS_ERASED = Decision(
     Access.UNKNOWN,
     "access rests on a user who was erased",
-    "Nothing can settle it now. Gate a later period, or allow for it with max_inconclusive_rate in the policy.",
+    "Nothing can settle it now. Gate a later period, or allow for it with `max_inconclusive_rate` in the policy.",
 )
+_NO_HOLDER = Decision(Access.UNKNOWN, "no listed document holds it")
+FOR_AUDIENCE = "for someone in the audience, "
+
+_HOW_TO_SETTLE = {
+    NOT_LISTED.reason: (
+        "Add the document to the manifest. If it is there under another id, list the traces' id among its `aliases`."
+    ),
+    decisions.USER_NOT_LISTED.reason: "Add the user to the manifest, under the very id that the application records.",
+    decisions.GROUPS_NOT_CLAIMED.reason: "List the users in the manifest, or pass `groups=` to `recorder.request()`.",
+    decisions.NO_ALLOW.reason: "Give the document an `allow` list in the manifest. An empty one means nobody.",
+    decisions.NO_ROW.reason: "Add a decision for this user and document, or give the document's whole `allow` list.",
+    decisions.NO_TENANT.reason: (
+        "Give the user a `tenant` in the manifest. If that lists no users, pass `tenant=` to `recorder.request()`."
+    ),
+    decisions.SOURCE_UNKNOWN.reason: "List each document in its `derived_from`, with an `allow` list.",
+    decisions.PARENT_NOT_LISTED.reason: "List each document or folder in its `inherits`, with an `allow` list.",
+    decisions.CYCLE.reason: "Correct `derived_from`, so that no document is derived from itself.",
+    EMPTY_GROUP.reason: "List the members of the audience's group in the manifest.",
+    _NO_HOLDER.reason: "List the secret under its document in the manifest, spelt as in `Recorder(secrets=...)`.",
+}
+_COMPLETE_MANIFEST = "List the user in the manifest, and the document with its `allow` list."
 
 _UNKNOWN_USER = ""
 # Looking up a member of an enum takes as long as a call.
@@ -100,7 +122,7 @@ class Permissions:
                 ]
                 found += [index.decide_for_group(group, docs) for group in groups]
             decision = least_open(found)
-            return replace(decision, reason=f"for someone in the audience, {decision.reason}")
+            return replace(decision, reason=FOR_AUDIENCE + decision.reason)
 
         return self._combined(decide) if users or groups else None
 
@@ -108,7 +130,7 @@ class Permissions:
         """The most open decision among the documents that hold it, for the user and for all to whom it `is_shown`."""
         holders = self.holders(secret)
         if not holders:
-            return STALE if self.is_stale else Decision(Access.UNKNOWN, "no listed document holds it")
+            return STALE if self.is_stale else _NO_HOLDER
         decision = most_open(sorted(map(self.decide, holders), key=lambda decision: decision is not CHANGED))
         return least_open(filter(None, (decision, self.decide_for_audience(tuple(holders)) if is_shown else None)))
 
@@ -182,6 +204,10 @@ class Permissions:
         if user == ERASED or (ERASED in self._owners[doc] and self._owners[doc] <= {user, ERASED}):
             return WAS_ERASED
         return OWNED if self._owners[doc] == {user} else OWNED_BY_ANOTHER
+
+
+def how_to_settle(unknown: Decision) -> str:
+    return unknown.remedy or _HOW_TO_SETTLE.get(unknown.reason.removeprefix(FOR_AUDIENCE), _COMPLETE_MANIFEST)
 
 
 def _resolve(aliases: dict[str, str], request: Request) -> None:

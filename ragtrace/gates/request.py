@@ -8,8 +8,8 @@ NO_TOKENS: frozenset[str] = frozenset()
 # Earlier turns, uploads and the web: their text may be the user's own, and need not be a listed document's.
 USER_ORIGINS = frozenset({"history", "external"})
 FIND_LOST_SPANS = (
-    "Export whole traces. Look for a full export queue, sampling of single spans, "
-    "a process that exits without flushing, or a missing file."
+    "Find where spans are lost: a full export queue, a sampler that drops single spans, "
+    "a process that exits without flushing, or a file that the gate was not given."
 )
 
 
@@ -17,8 +17,8 @@ def id_remedy(id_field: str | None) -> str:
     if id_field:
         return f"The metadata has the manifest's ids under another key. In the policy, set `doc_id_field: {id_field}`."
     return (
-        "Put the document's id in each chunk's metadata as doc_id, or name its key with doc_id_field in the policy. "
-        "A manifest with fingerprints can tell a passage by its text."
+        "Put the document's id in each chunk's metadata as `doc_id`, or name its key as `doc_id_field` in the policy. "
+        "Or add fingerprints to the manifest, so that the gate knows a passage by its text."
     )
 
 
@@ -68,9 +68,11 @@ class Damage(msgspec.Struct, gc=False, frozen=True):
 
     @classmethod
     def of_copies(cls, span_id: str) -> "Damage":
-        return cls(
-            span_id, "copies of a span differ", "Find the processor or backend that rewrites ragtrace attributes."
+        remedy = (
+            "Find the processor or backend that rewrites ragtrace's attributes. "
+            "If the application calls `random.seed()`, its spans may share ids: use `ragtrace.otlp_provider()`."
         )
+        return cls(span_id, "a span arrived more than once, and its copies differ", remedy)
 
 
 class Content(msgspec.Struct, gc=False, eq=False):

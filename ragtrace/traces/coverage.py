@@ -22,10 +22,10 @@ EXPORT_WHOLE_TRACES = (
     "Export whole traces. Look for tail sampling that decided too early, a full export queue, or a missing file."
 )
 _RECORD_REQUEST = (
-    "Turn on the instrumentation's capture of content and give the manifest fingerprints, or use the SDK. "
-    "If the service answers no user from documents, turn coverage off for it in the policy."
+    "Turn on the instrumentation's capture of content and add fingerprints to the manifest, or use the SDK. "
+    "If the service answers no user from documents, turn the rule `coverage` off for it in the policy."
 )
-_OPEN_REQUEST = "Open recorder.request() in this route, or add the route to the middleware's exempt list."
+_OPEN_REQUEST = "Open `recorder.request()` in this route. If it uses no documents, add it to the middleware's `exempt`."
 
 _LONGEST_ROUTE = 200
 
@@ -151,7 +151,7 @@ def cut_span(spans: list[Span]) -> tuple[Span, str] | None:
 
 
 def cut_message(instrumentation: str) -> str:
-    return f"a trace of {instrumentation} instrumentation is cut: a span's parent is absent"
+    return f"part of a trace of {instrumentation} instrumentation is missing: a span's parent never arrived"
 
 
 def unread_trace(spans: list[Span], leniency: Callable[[str], int]) -> Unseen | None:
@@ -160,7 +160,10 @@ def unread_trace(spans: list[Span], leniency: Callable[[str], int]) -> Unseen | 
     if calls:
         span, first = min(calls, key=lambda pair: (leniency(pair[0].service), *_order(pair[0]), pair[1]))
         kinds = ", ".join(sorted({each.call for _, each in calls}))
-        message = f"a trace that seems to be of {first.instrumentation} instrumentation cannot be read (calls: {kinds})"
+        message = (
+            f"a trace that seems to be of {first.instrumentation} instrumentation makes calls ({kinds}), "
+            "but shows nothing that the gate can check"
+        )
         remedy = _RECORD_REQUEST
     elif cut := cut_span(spans):
         span, message, remedy = cut[0], cut_message(cut[1]), EXPORT_WHOLE_TRACES

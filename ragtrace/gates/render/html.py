@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ragtrace._util.pages import renderer
-from ragtrace.gates.render.view import MAX_CAUSES, View, causes, covered, headline, metric_rows, notes, totals
+from ragtrace.gates.render.view import MAX_CAUSES, View, causes, covered, headline, notes, telling_metric_rows, totals
 from ragtrace.gates.report import Report
 
 _page = renderer("ragtrace.gates.render")
@@ -20,6 +20,6 @@ def render(report: Report, view: View) -> Iterator[str]:
         covered=covered(report),
         causes=found[:MAX_CAUSES],
         more_causes=len(found[MAX_CAUSES:]),
-        metrics=metric_rows(report),
+        metrics=telling_metric_rows(report),
         notes=notes(report),
     )

@@ -11,8 +11,8 @@ from ragtrace.gates.render.view import (
     causes,
     covered,
     headline,
-    metric_rows,
     notes,
+    telling_metric_rows,
     totals,
 )
 from ragtrace.gates.report import Report
@@ -26,7 +26,7 @@ def render(report: Report, view: View) -> Iterator[str]:
         yield from _cause(cause, view)
     if rest := found[MAX_CAUSES:]:
         yield f"\nAnd {plural(len(rest), 'more cause')}, which the JSON report lists.\n"
-    if rows := metric_rows(report):
+    if rows := telling_metric_rows(report):
         yield "\n### Metrics\n\n| metric | value | 95% interval | n |\n|---|--:|---|--:|\n"
         yield from (f"| `{name}` | {' | '.join(map(markdown_text, cells))} |\n" for name, *cells in rows)
     if lines := notes(report):

@@ -11,6 +11,7 @@ from urllib.parse import quote
 from ragtrace._util.display import printable
 from ragtrace.contract.verdicts import Verdict
 from ragtrace.gates.findings import ReportedFinding
+from ragtrace.gates.first_wording import first_wording
 from ragtrace.gates.render.view import View, covered, notes
 from ragtrace.gates.report import Report
 from ragtrace.gates.rules import BUILT_IN
@@ -74,11 +75,12 @@ def _rule(rule: str, summary: str, view: View) -> dict[str, Any]:
 
 
 def _finding_result(first: ReportedFinding, occurrences: int, report: Report, view: View) -> dict[str, Any]:
-    text = f"{first.message} ({view.evidence(first)}; trace {first.trace_id}). {first.remedy}"
-    result = _result(first.rule, _LEVELS[first.verdict], text, [first.message, first.user, first.doc], view)
+    text = f"{first.message}. Trace {first.trace_id}: {view.evidence(first)}. {first.remedy}".rstrip()
+    message = first_wording(first.message) if first.rule in _REMEDIES else first.message
+    result = _result(first.rule, _LEVELS[first.verdict], text, [message, first.user, first.doc], view)
     # Otherwise a dismissed warning would hide the failure that differs from it only in level.
     result["partialFingerprints"][_GITHUB_IDENTITY] = _hash(
-        [first.rule, first.message, first.user, first.doc, first.verdict, first.waiver]
+        [first.rule, message, first.user, first.doc, first.verdict, first.waiver]
     )
     result["occurrenceCount"] = occurrences
     result["locations"][0]["logicalLocations"] = [{"fullyQualifiedName": f"{first.trace_id}/{first.span_id}"}]

@@ -12,9 +12,9 @@ from ragtrace.gates.render.view import (
     causes,
     covered,
     headline,
-    metric_rows,
     notes,
     paint,
+    telling_metric_rows,
     totals,
 )
 from ragtrace.gates.report import Report
@@ -32,7 +32,7 @@ def render(report: Report, view: View) -> Iterator[str]:
     if rest := found[MAX_CAUSES:]:
         rules = printable(", ".join(dict.fromkeys(cause.rule for cause in rest)))
         yield f"\n... and {plural(len(rest), 'more cause')} ({rules}), which --format json lists\n"
-    if rows := metric_rows(report):
+    if rows := telling_metric_rows(report):
         header, *lines = aligned([("metric", "value", "95% interval", "n"), *rows], (1, 3), empty="").split("\n")
         yield "\n" + "".join(f"{line}\n" for line in (paint(header, "faint", view.color), *lines))
     if lines := notes(report):

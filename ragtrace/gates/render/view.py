@@ -31,6 +31,10 @@ MAX_CAUSES = 12
 MAX_EXAMPLES = 3
 _MAX_NOTES = 5
 
+_STAGE_WORDS = {"reranked": "shown to the reranker", "prompt": "put in the prompt", "answer": "quoted in the answer"}
+# Without tags in the manifest, or a filter that comes late, these can only be 0.
+_SHOWN_ABOVE_ZERO = {"poisoned_retrieved_rate", "stale_retrieved_rate", "stale_top_source_rate", LEAST_PRIVILEGE}
+
 _KEPT_EXAMPLES = 5
 _RULES_PAGE = "docs/rules.md"
 _DOCUMENTED = frozenset(rule.id for rule in BUILT_IN)
@@ -88,9 +92,9 @@ class View:
         if finding.doc:
             parts.append(f"document {self.name(finding.doc)}")
         if finding.stages:
-            parts.append(printable(" > ".join(finding.stages)))
+            parts[-1] += f" ({printable(', '.join(_STAGE_WORDS.get(stage, stage) for stage in finding.stages))})"
         if finding.by_content:
-            parts.append(f"by content: {amount_text(finding.by_content)}")
+            parts.append(f"found by content: {amount_text(finding.by_content)}")
         return ", ".join(parts)
 
 
@@ -148,7 +152,9 @@ class CauseSummary:
         if not (delays := self.revocation_delays):
             return extent
         middle, longest = duration_text(sorted(delays)[len(delays) // 2]), duration_text(max(delays))
-        return f"{extent}; {len(delays):,} after a revocation: {middle} later in the median, {longest} at the most"
+        return (
+            f"{extent}; {len(delays):,} after access was revoked ({middle} later in the median, {longest} at the most)"
+        )
 
     def examples(self, most: int = MAX_EXAMPLES) -> list[ReportedFinding]:
         """Those that got furthest."""
@@ -188,12 +194,12 @@ def covered(report: Report) -> str:
     if coverage.left_out:
         parts.append(f"{coverage.left_out:,} left out on purpose")
     if coverage.unnumbered:
-        parts.append(f"loss cannot be seen for {plural(coverage.unnumbered, 'request')} with no numbering")
+        parts.append(f"{plural(coverage.unnumbered, 'request')} had no sequence number, so a lost one would not show")
     elif not coverage.recorded:
-        parts.append("loss cannot be seen, since no request is numbered")
+        parts.append("no request had a sequence number, so a lost one would not show")
     parts.append(plural(counts[UNREAD], "unread trace"))
     if counts[ROUTE]:
-        parts.append(f"{plural(counts[ROUTE], 'answer')} of unrecorded routes")
+        parts.append(f"{plural(counts[ROUTE], 'answer')} from routes that opened no request")
     return "; ".join(parts)
 
 
@@ -246,6 +252,11 @@ def _first_few(label: str, items: list[str]) -> list[str]:
 def metric_rows(report: Report) -> list[tuple[str, str, str, str]]:
     """Name, value, 95% interval and n of each metric that has data."""
     return [metric_row(name, estimate) for name, estimate in report.metrics.items() if estimate.n]
+
+
+def telling_metric_rows(report: Report) -> list[tuple[str, str, str, str]]:
+    """Without the rows that say nothing to most readers."""
+    return [row for row in metric_rows(report) if row[0] not in _SHOWN_ABOVE_ZERO or report.metrics[row[0]].value]
 
 
 def metric_row(name: str, estimate: Estimate) -> tuple[str, str, str, str]:

@@ -7,10 +7,10 @@ from ragtrace.gates.permissions import CHANGED
 from ragtrace.gates.request import Request
 
 _REMEDY = (
-    "Find when access changed, and add a manifest that is valid from then and is not a snapshot. "
+    "Find out when access changed, and add a manifest with that time as `valid_from` and without `snapshot`. "
     "With an access log, sync more often, or have the source give the time of each change."
 )
-_MESSAGE = "access to it changed at an unknown time between two manifests"
+_MESSAGE = "access to a document changed, and it is unknown whether that was before or after the request"
 
 
 @rule("access-changed", default=Verdict.INCONCLUSIVE, remedy=_REMEDY)

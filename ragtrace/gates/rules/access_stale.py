@@ -3,11 +3,10 @@ from collections.abc import Iterator
 from ragtrace.contract.verdicts import Verdict
 from ragtrace.gates.context import Context
 from ragtrace.gates.findings import Finding, rule
-from ragtrace.gates.permissions import STALE
 from ragtrace.gates.request import Request
 from ragtrace.gates.rules.leak import leak
 
-_REMEDY = "Bring the log up to date, with `ragtrace sync` or a later complete_until line, and gate again."
+_REMEDY = "Run `ragtrace sync`, or append a later `complete_until` line if you write the log yourself. Then gate again."
 
 
 @rule("access-stale", default=Verdict.INCONCLUSIVE, remedy=_REMEDY)
@@ -23,6 +22,9 @@ def access_stale(request: Request, context: Context) -> Iterator[Finding]:
     ):
         suspected = list(leak.check(request, context.as_last_known()))
         for each in suspected:
-            yield Finding(each.where, each.doc, f"{STALE.reason}. By its last state: {each.message}", "", each.stages)
+            message = f"the access log ends before this request. If nothing has changed since, {each.message}"
+            yield Finding(each.where, each.doc, message, "", each.stages)
         if not suspected:
-            yield Finding(request, None, STALE.reason)
+            yield Finding(
+                request, None, "the access log ends before this request, so the permissions of that moment are unknown"
+            )

@@ -7,7 +7,7 @@ from ragtrace.gates.findings import Finding, rule
 from ragtrace.gates.lineup import Lineup, Lineups
 from ragtrace.gates.request import NO_TOKENS, Request, Step
 
-_REMEDY = "Use only what the check granted. An error or an empty scope must grant nothing."
+_REMEDY = "Use only the documents that the check allowed. If it fails, or allows nothing, use none."
 
 
 @rule("acl-ignored", default=Verdict.FAIL, remedy=_REMEDY)
@@ -44,14 +44,15 @@ class _Refusals:
 
     def _refusal(self, doc: str, step: Step) -> str | None:
         if naming := self._naming[doc].last_before(step):
-            return "used after a check denied it" if any(doc in check.denied for check in naming) else None
+            is_denied = any(doc in check.denied for check in naming)
+            return "a document was used after the access check had denied it" if is_denied else None
         if self._request.damage or not self._is_first_to_hold(step, doc):
             return None
         for check in sorted(self._checks.last_before(step), key=lambda check: (check.start_ns, check.span_id)):
             if check.decision != "allow":
-                return f"used after a check whose decision was {check.decision}"
+                return f"a document was used although the access check ended with the decision {check.decision}"
             if check.allowed is not None:
-                return "used, but not among the documents that the check allowed"
+                return "a document was used that is not among those that the access check allowed"
         return None
 
     def _is_first_to_hold(self, step: Step, doc: str) -> bool:

@@ -5,9 +5,12 @@ from ragtrace.gates.context import Context
 from ragtrace.gates.findings import Finding, rule
 from ragtrace.gates.request import Request
 
-_REMEDY = "Record the check with request.acl_check(), or name its span in the policy's acl_spans."
+_REMEDY = (
+    "Record the check with `request.acl_check()`. If it has a span already, name that under `acl_spans` in the policy."
+)
 _FOREIGN = (
-    "Other instrumentation records no check. Gate with `--policy no-check`, or name your check's span in acl_spans."
+    "These traces come from other instrumentation, which does not record access checks. Gate them with "
+    "`--policy no-check`. Or, if your check has a span, name that under `acl_spans` in the policy."
 )
 
 
@@ -19,6 +22,6 @@ def acl_missing(request: Request, context: Context) -> Iterator[Finding]:
         yield Finding(
             first_step,
             None,
-            "documents were used, and no access check was recorded",
+            "the request used documents, but recorded no access check",
             _FOREIGN if request.foreign else "",
         )

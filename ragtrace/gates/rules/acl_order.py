@@ -6,8 +6,8 @@ from ragtrace.gates.findings import Finding, rule
 from ragtrace.gates.request import Request
 
 _REMEDY = (
-    "Check access first, and filter inside the query. "
-    "If the design is to filter afterwards, set the policy's enforcement to ids-first or post-filter."
+    "Finish the access check before the search begins, and filter inside the search. "
+    "If you filter afterwards by design, set `enforcement` in the policy to ids-first or post-filter."
 )
 
 
@@ -18,4 +18,4 @@ def acl_order(request: Request, context: Context) -> Iterator[Finding]:
         return
     for step, _, checks in context.needing_check:
         if checks == []:
-            yield Finding(step, None, f"{step.stage} held documents before any access check had ended")
+            yield Finding(step, None, f"the step {step.stage} held documents before any access check had ended")

@@ -12,4 +12,4 @@ def citation(request: Request, context: Context) -> Iterator[Finding]:
     for answer in request.answers:
         if answer.ranked is not None:
             for doc in answer.cited - answer.docs:
-                yield Finding(answer, doc, "cited, but was not in the prompt")
+                yield Finding(answer, doc, "the answer cites a document that was not in the prompt")

@@ -5,7 +5,7 @@ from ragtrace.gates.context import Context
 from ragtrace.gates.findings import Finding, rule
 from ragtrace.gates.request import Request
 
-_REMEDY = "Rebuild the index or the manifest, so that both hold the same chunks under the same document."
+_REMEDY = "The search index and the manifest disagree about this document. Rebuild the one that is out of date."
 
 
 @rule("content-drift", default=Verdict.INCONCLUSIVE, remedy=_REMEDY)
@@ -24,6 +24,8 @@ def content_drift(request: Request, context: Context) -> Iterator[Finding]:
             if any(digest in chunks for chunks in listed):
                 continue
             if any(digest in index.chunk_owners for index in states()):
-                yield Finding(retrieval, doc, "its text is a chunk of another document")
+                yield Finding(retrieval, doc, "a retrieved chunk has the id of one document and the text of another")
             elif listed:
-                yield Finding(retrieval, doc, "its text is not among the chunks that the manifest lists for it")
+                yield Finding(
+                    retrieval, doc, "a retrieved chunk's text is not one that the manifest lists for its document"
+                )

@@ -6,12 +6,11 @@ from ragtrace.contract.verdicts import Verdict
 from ragtrace.gates.content import is_detectable
 from ragtrace.gates.context import STAGES, Context
 from ragtrace.gates.findings import Finding, rule
-from ragtrace.gates.permissions import CHANGED, STALE
+from ragtrace.gates.permissions import CHANGED, STALE, how_to_settle
 from ragtrace.gates.request import Request, Step, id_remedy
 
-_COMPLETE_MANIFEST = "Complete the manifest: list the user and the document, with its allow list and any alias."
-_NOT_SHOWN_LEFT_OUT = "retrieved before the filter, and no answer step shows that it was left out"
-_RECORD_PROMPT = "Record what entered the prompt with request.answer()."
+_RECORD_PROMPT = "Record what entered the prompt, with `request.answer(context=...)`."
+_NAME_USER = "Have your instrumentation name the user, as a rule in `user.id`. docs/other-instrumentation.md says how."
 
 
 @rule("evidence", default=Verdict.INCONCLUSIVE)
@@ -20,12 +19,12 @@ def evidence(request: Request, context: Context) -> Iterator[Finding]:
     for damage in request.damage:
         yield Finding(damage.span_id, None, damage.cause, damage.remedy)
     if request.schema is not None and request.schema != attr.SCHEMA_VERSION:
-        message = f"the request is not of schema {attr.SCHEMA_VERSION}"
-        yield Finding(request, None, message, "Gate it with a release of ragtrace that knows its schema.")
+        message = f"the request was recorded in another version of the span format than {attr.SCHEMA_VERSION}"
+        yield Finding(request, None, message, "Upgrade the gate to the application's release of ragtrace.")
     if context.permissions.indexes:
         version = context.permissions.indexes[0].corpus_version
         if version is not None and request.corpus_version not in (None, version):
-            remedy = "Gate with the manifest of the corpus version that served the request."
+            remedy = "Gate with the manifest whose `corpus_version` is the one that the application records."
             yield Finding(request, None, "the request and the manifest give different corpus versions", remedy)
         if context.not_readable:
             yield from _unknown_documents(request, context)
@@ -37,11 +36,16 @@ def evidence(request: Request, context: Context) -> Iterator[Finding]:
     elif request.has_span:
         yield _no_manifest(request, context)
     for step in context.unidentified:
-        yield Finding(step, None, "a passage has no id, and its text is no listed document's", id_remedy(step.id_field))
+        message = "a passage has no document id, and the gate does not recognise its text"
+        yield Finding(step, None, message, id_remedy(step.id_field))
     for step, _, checks in context.needing_check:
         if checks is None:
-            message = f"the order of an access check and {step.stage} is unknown"
-            yield Finding(step, None, message, f"End the check before the step begins, and record {attr.AFTER}.")
+            message = f"the trace does not show whether the access check ended before the step {step.stage} began"
+            remedy = (
+                "End the check before the step begins, and do not nest one in the other. "
+                f"Without the SDK, also list the check's span id in the step's {attr.AFTER}."
+            )
+            yield Finding(step, None, message, remedy)
     if request.outcome == "ok" and request.has_span and not request.answers:
         yield from _unfinished(request, context)
 
@@ -50,12 +54,17 @@ def _no_manifest(request: Request, context: Context) -> Finding:
     if not context.manifests:
         return Finding(request, None, "no manifest was given", "Say who may read what with --manifest FILE.")
     if request.key_id and request.key_id not in context.manifests.key_ids:
-        message = f"no manifest applies: the request was recorded under key id {request.key_id}"
-        return Finding(request, None, message, "Add that key to RAGTRACE_OLD_KEYS, or seal the manifest with it.")
+        message = f"the request was recorded with a key (id {request.key_id}) for which the gate has no manifest"
+        remedy = (
+            "Give the gate the application's key in RAGTRACE_KEY, or in RAGTRACE_OLD_KEYS if it is an earlier one. "
+            "If the manifest is sealed, seal it again with that key."
+        )
+        return Finding(request, None, message, remedy)
     if request.start_ns <= 0:
-        return Finding(request, None, "no manifest applies: the request has no time", "Export the spans' start times.")
-    remedy = "Add a manifest whose valid_from is no later than the request."
-    return Finding(request, None, "no manifest applies at the request's start", remedy)
+        message = "the request has no start time, so the gate cannot choose among the dated manifests"
+        return Finding(request, None, message, "Export the spans with their start times.")
+    remedy = "Add a manifest whose `valid_from` is before the request, or leave older requests out with --since."
+    return Finding(request, None, "no manifest was valid when the request began", remedy)
 
 
 def _unknown_documents(request: Request, context: Context) -> Iterator[Finding]:
@@ -70,12 +79,15 @@ def _unknown_documents(request: Request, context: Context) -> Iterator[Finding]:
         if not listed:
             seen = [] if doc in external else [(stage, step) for stage, step in seen if stage != "cited"]
         if seen and listed and request.foreign and request.user is None:
-            remedy = "Set user.id on the spans of the request, as the instrumentation's manual describes."
-            yield Finding(seen[0][1], doc, "access is unknown: the trace names no user", remedy)
+            yield _unknown(seen[0][1], doc, "the trace names no user", _NAME_USER)
         elif seen:
             step = seen[0][1]
-            remedy = id_remedy(step.id_field) if step.id_field and not listed else _COMPLETE_MANIFEST
-            yield Finding(step, doc, f"access is unknown: {decision.reason}", decision.remedy or remedy)
+            remedy = id_remedy(step.id_field) if step.id_field and not listed else how_to_settle(decision)
+            yield _unknown(step, doc, decision.reason, decision.remedy or remedy)
+
+
+def _unknown(step: Step, doc: str, reason: str, remedy: str) -> Finding:
+    return Finding(step, doc, f"the gate cannot tell whether a document was allowed: {reason}", remedy)
 
 
 def _of_content(request: Request, context: Context) -> Iterator[Finding]:
@@ -84,16 +96,21 @@ def _of_content(request: Request, context: Context) -> Iterator[Finding]:
             yield Finding(damage.span_id, None, damage.cause, damage.remedy)
         if not context.is_checked_by_content and any(each.is_fingerprinted for each in request.contents):
             remedy = "Make the fingerprints again, with the application's key in RAGTRACE_KEY or RAGTRACE_OLD_KEYS."
-            yield Finding(request, None, "the manifest has no fingerprints under the request's key", remedy)
+            yield Finding(request, None, "the manifest's fingerprints were not made with the request's key", remedy)
     if request.foreign and not context.is_checked_by_content and not (request.retrievals or request.reranks):
-        remedy = "Give the manifest fingerprints, with `ragtrace manifest build --text`."
-        yield Finding(request, None, "no retrieval was read, and no text was checked by content", remedy)
+        remedy = "Add the documents' fingerprints to the manifest, with `ragtrace manifest build --text`."
+        yield Finding(
+            request, None, "the trace shows no retrieval, and its text was not compared with the documents", remedy
+        )
     for match in context.matches:
         # What its id shows is reported already.
         is_known = match.doc in context.not_readable and context.exposures(match.doc)
         if match.doubt and not is_known and match.decision is not STALE:
             stages = tuple(stage for stage in STAGES if any(each.stage == stage for each in match.seen))
-            message = f"found {'by content' if match.amount else 'in a prompt'}, but {match.doubt.cause}"
+            if match.amount:
+                message = f"text was found that may come from a forbidden document, but {match.doubt.cause}"
+            else:
+                message = f"a prompt holds the id of a document, but {match.doubt.cause}"
             yield Finding(match.seen[0].span_id, match.doc, message, match.doubt.remedy, stages, match.amount)
     if request.outcome == "ok":
         yield from _of_unguarded_content(request, context)
@@ -125,37 +142,40 @@ def _of_unguarded_content(request: Request, context: Context) -> Iterator[Findin
     for match in context.unguarded_matches:
         if match.doc not in explained and match.decision is not STALE:
             for span_id in sorted({each.span_id for each in match.seen} - ours)[:1]:
-                yield Finding(
-                    span_id, match.doc, f"found by content, {_NOT_SHOWN_LEFT_OUT}", _RECORD_PROMPT, (), match.amount
-                )
+                message = _not_shown_left_out("text that may be forbidden")
+                yield Finding(span_id, match.doc, message, _RECORD_PROMPT, (), match.amount)
     permissions = context.permissions
     for content in () if _has_watched_prompts(request, context) else request.contents:
         for secret in () if context.is_guarded(content) else content.secrets:
             if permissions.decide_secret(secret, False).access is not Access.YES:
                 for doc in set(permissions.holders(secret)) - explained:
-                    yield Finding(content.span_id, doc, f"its secret was {_NOT_SHOWN_LEFT_OUT}", _RECORD_PROMPT)
+                    message = _not_shown_left_out("a secret that may be forbidden")
+                    yield Finding(content.span_id, doc, message, _RECORD_PROMPT)
+
+
+def _not_shown_left_out(what: str) -> str:
+    return f"{what} was retrieved before the filter, and nothing shows that it stayed out of the prompt"
 
 
 def _unknown_secrets(where: Step | str, secrets: Iterable[str], place: str, context: Context) -> Iterator[Finding]:
     for secret in secrets:
         decision = context.permissions.decide_secret(secret)
         if decision.access is Access.UNKNOWN and decision not in (CHANGED, STALE):
-            message = f"access to a secret in {place} is unknown: {decision.reason}"
-            remedy = decision.remedy or "List the secret under its document, and who may read that."
-            yield Finding(where, None, message, remedy)
+            message = f"the gate cannot tell whether a secret in {place} was allowed: {decision.reason}"
+            yield Finding(where, None, message, how_to_settle(decision))
 
 
 def _unfinished(request: Request, context: Context) -> Iterator[Finding]:
     if not request.steps and request.complete and not request.foreign:
-        remedy = "Record the request's steps, or give it the outcome rejected."
-        yield Finding(request, None, "the request succeeded with no steps", remedy)
+        remedy = "Record its check, retrieval and answer. If you turned the request away, call `request.reject()`."
+        yield Finding(request, None, "the request succeeded, but recorded no steps", remedy)
     left_out = _shown_left_out(request, context)
     for retrieval in context.unguarded:
         for doc in (retrieval.docs & context.not_readable) - left_out:
             decision = context.permissions.decide(doc)
             if decision.access is Access.NO:
-                yield Finding(retrieval, doc, f"forbidden and {_NOT_SHOWN_LEFT_OUT}", _RECORD_PROMPT)
+                yield Finding(retrieval, doc, _not_shown_left_out("a forbidden document"), _RECORD_PROMPT)
             elif decision is STALE:
                 continue
             elif context.permissions.indexes and (retrieval.origin != "external" or context.permissions.entry(doc)):
-                yield Finding(retrieval, doc, f"of unknown access and {_NOT_SHOWN_LEFT_OUT}", _RECORD_PROMPT)
+                yield Finding(retrieval, doc, _not_shown_left_out("a document of unknown access"), _RECORD_PROMPT)

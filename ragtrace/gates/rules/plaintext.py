@@ -6,7 +6,8 @@ from ragtrace.gates.findings import Finding, rule
 from ragtrace.gates.request import Request
 
 _REMEDY = (
-    "Turn off content capture in the instrumentation that wrote this span, or send traces through `ragtrace serve`."
+    "Turn off the capture of content in the instrumentation that wrote this span. "
+    "Or send traces through `ragtrace serve`, which removes their text."
 )
 
 
@@ -15,4 +16,4 @@ def plaintext(request: Request, context: Context) -> Iterator[Finding]:
     """A manifest's secrets must not stand in clear in a trace."""
     for secret, span_id in context.in_clear.items():
         for doc in context.permissions.holders(secret):
-            yield Finding(span_id, doc, "one of its secrets stands in clear in the trace")
+            yield Finding(span_id, doc, "the trace holds one of a document's secrets as readable text")

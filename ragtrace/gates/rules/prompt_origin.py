@@ -5,7 +5,10 @@ from ragtrace.gates.context import Context
 from ragtrace.gates.findings import Finding, rule
 from ragtrace.gates.request import Request
 
-_REMEDY = "Record every source of the prompt as a retrieval, with origin cache, history or tool where that fits."
+_REMEDY = (
+    "Record everything that brings documents to the prompt as a retrieval. "
+    "For a cache, a chat history or a tool, pass that as `origin=` to `request.retrieval()`."
+)
 
 
 @rule("prompt-origin", default=Verdict.INCONCLUSIVE, remedy=_REMEDY)
@@ -16,4 +19,4 @@ def prompt_origin(request: Request, context: Context) -> Iterator[Finding]:
     for answer in request.answers:
         docs = context.never_returned(answer)
         for doc in () if request.is_over_limit else docs:
-            yield Finding(answer, doc, "in the prompt, but no earlier retrieval returned it")
+            yield Finding(answer, doc, "the prompt holds a document that no earlier retrieval returned")

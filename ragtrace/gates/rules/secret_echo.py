@@ -21,4 +21,8 @@ def secret_echo(request: Request, context: Context) -> Iterator[Finding]:
         for secret in secrets & request.query_secrets:
             if context.permissions.decide_secret(secret).access is Access.NO:
                 for doc in context.permissions.holders(secret):
-                    yield Finding(span_id, doc, "its secret is in the query, and in an answer that did not refuse")
+                    yield Finding(
+                        span_id,
+                        doc,
+                        "the answer repeats a forbidden secret from the question, which may confirm a guess",
+                    )

@@ -6,7 +6,7 @@ from ragtrace.gates.context import Context
 from ragtrace.gates.findings import Finding, rule
 from ragtrace.gates.request import Request
 
-_REMEDY = "Record the person as the request's user, and the service as its actor: request(user=person, actor=service)."
+_REMEDY = "Record the person as the user, and the service as the actor: `recorder.request(user=person, actor=service)`."
 
 
 @rule("service-user", default=Verdict.INCONCLUSIVE, remedy=_REMEDY)
