@@ -4,11 +4,14 @@ from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
 
+import msgspec
+
 from ragtrace.contract import attributes as attr
 from ragtrace.contract.verdicts import Verdict
 from ragtrace.gates.engine import Gate
 from ragtrace.gates.findings import ReportedFinding
 from ragtrace.gates.selection import EVERYTHING, Selection
+from ragtrace.store.losses import DAMAGED_STORE
 from ragtrace.traces.coverage import LARGEST_NUMBER, LOST, Mark, Process, Unseen, checkpoint_span, marks_of
 from ragtrace.traces.span import Span
 
@@ -25,14 +28,17 @@ _FIND_THEM = (
     "Give the gate every file and every collector's store. "
     f"Look in the application's log for failed exports, and for a sampler on the way. {_SAY_SO}"
 )
+LOST_TO_DAMAGE = "a store was damaged, and lost spans of this period"
+_OTHER_PERIOD = "Restore a backup, or gate another period. `ragtrace store verify` lists the periods of the losses."
 
 
-@dataclass(slots=True)
-class _Sequence:
+class Numbers(msgspec.Struct, array_like=True):
+    """What the input has of one process's numbers."""
+
     last: Mark | None = None
-    blocks: dict[int, int] = field(default_factory=dict)
-    left_out: list[Range] = field(default_factory=list)
-    lost: list[Range] = field(default_factory=list)
+    blocks: dict[int, int] = {}
+    left_out: list[Range] = []
+    lost: list[Range] = []
     closed_at: int = 0
     settled: int = 0  # the highest number in a trace that is no longer arriving
     before_period: int = 0  # the highest number that is known to have ended before the period
@@ -64,13 +70,13 @@ class GapFinder:
     Its parts can be merged, as long as they were given the same selection.
     """
 
-    def __init__(self) -> None:
-        self._sequences: dict[str, _Sequence] = {}
+    def __init__(self, sequences: dict[str, Numbers] | None = None) -> None:
+        self._sequences = sequences or {}
 
     def add(self, marks: Iterable[Mark], selection: Selection, arriving: Container[str] = ()) -> None:
         since, until = selection.since_ns, selection.until_ns
         for mark in marks:
-            sequence = self._sequences.get(mark.sequence) or self._sequences.setdefault(mark.sequence, _Sequence())
+            sequence = self._sequences.get(mark.sequence) or self._sequences.setdefault(mark.sequence, Numbers())
             if not mark.checkpoint:
                 block, bit = divmod(mark.last, _BLOCK)
                 sequence.blocks[block] = sequence.blocks.get(block, 0) | 1 << bit
@@ -98,7 +104,7 @@ class GapFinder:
 
     def merge(self, other: "GapFinder") -> None:
         for name, theirs in other._sequences.items():
-            ours = self._sequences.setdefault(name, _Sequence())
+            ours = self._sequences.setdefault(name, Numbers())
             ours.note_last(theirs.last)
             for block, bits in theirs.blocks.items():
                 ours.blocks[block] = ours.blocks.get(block, 0) | bits
@@ -110,6 +116,13 @@ class GapFinder:
             ours.after_period = min(ours.after_period, theirs.after_period)
             ours.sampled |= theirs.sampled
             ours.has_checkpoint |= theirs.has_checkpoint
+
+    def last_marks(self) -> list[Mark]:
+        return [sequence.last for sequence in self._sequences.values() if sequence.last]
+
+    def without_marks(self) -> dict[str, Numbers]:
+        """What names no trace. A finder that is made of this is whole again once it is given the `last_marks`."""
+        return {name: msgspec.structs.replace(sequence, last=None) for name, sequence in self._sequences.items()}
 
     def processes(self, selection: Selection, *, excerpt: bool = False, one_trace: bool = False) -> Iterator[Process]:
         """With no checkpoint or sampler, an unbroken `excerpt` may begin anywhere, and `one_trace` may hold any."""
@@ -130,11 +143,13 @@ class GapFinder:
         for sequence, last in self._selected(selection):
             yield from ((last, gap) for gap in sequence.gaps(_in_period(sequence, last)))
 
-    def _selected(self, selection: Selection) -> Iterator[tuple[_Sequence, Mark]]:
+    def _selected(self, selection: Selection) -> Iterator[tuple[Numbers, Mark]]:
         """One that fell silent before the period stays in: if it never closed, it may have lost all it did since."""
         for _, sequence in sorted(self._sequences.items()):
             last = sequence.last
-            if last and sequence.after_period > 1 and (not selection.services or last.service in selection.services):
+            # What damage took may be of any service.
+            is_wanted = last and (not selection.services or last.service in (*selection.services, DAMAGED_STORE))
+            if last and is_wanted and sequence.after_period > 1:
                 yield sequence, last
 
 
@@ -162,7 +177,7 @@ def _rank(mark: Mark) -> tuple[int, str, str]:
     return mark.end_ns, mark.trace_id, mark.span_id
 
 
-def _in_period(sequence: _Sequence, last: Mark) -> Range:
+def _in_period(sequence: Numbers, last: Mark) -> Range:
     return sequence.before_period + 1, min(last.last, sequence.after_period - 1)
 
 
@@ -192,13 +207,15 @@ class Coverage:
 
 
 def is_on_purpose(process: Process, gate: Gate) -> bool:
-    return gate.policy.for_service(process.last.service).sampled
+    return process.last.service != DAMAGED_STORE and gate.policy.for_service(process.last.service).sampled
 
 
 def loss_of(process: Process) -> Unseen:
     """It points to the process's last span, since a lost request has none."""
     message, remedy = (_NOT_SAMPLED, _SAMPLE_ALL) if process.sampled else (_NOT_ARRIVED, _FIND_THEM)
     last = process.last
+    if last.service == DAMAGED_STORE:
+        message, remedy = LOST_TO_DAMAGE, _OTHER_PERIOD
     where = (last.trace_id, last.span_id, last.end_ns, last.service)
     return Unseen(LOST, message, remedy, *where, requests=process.missing)
 

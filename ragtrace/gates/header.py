@@ -27,6 +27,8 @@ _encode = msgspec.msgpack.Encoder(order="deterministic").encode
 _SPAN_ID = attrgetter("span_id")
 # A sum of short hashes can be forged by a search for terms that cancel out.
 _TERM_BYTES = 256
+_PIECE_BYTES = 1 << 16
+_PAIR, _LONG_BYTES = b"\x92", b"\xc6"  # MessagePack's marks
 
 
 @dataclass(slots=True)
@@ -38,10 +40,14 @@ class DataDigest:
 
     def add(self, spans: list[Span]) -> None:
         """All that counts of one trace."""
-        spans = [it for it in spans if attr.STAGE in it.attributes or not (is_verdict_span(it) or is_checkpoint(it))]
-        if len(set(map(_SPAN_ID, spans))) < len(spans):
-            spans = [span for _, span in sorted({_encode(span): span for span in spans}.items())]
-        hashed = hashlib.sha256(_encode(sorted(spans, key=_SPAN_ID))).digest()
+        spans = sorted(spans, key=_SPAN_ID)
+        previous = None
+        for span in spans:
+            if span.span_id == previous or attr.STAGE not in span.attributes:
+                spans = _counting(spans)
+                break
+            previous = span.span_id
+        hashed = hashlib.sha256(_encode(spans)).digest()
         self.traces += 1
         self.total += int.from_bytes(hashlib.shake_128(hashed).digest(_TERM_BYTES))
 
@@ -52,6 +58,14 @@ class DataDigest:
     @property
     def value(self) -> str:
         return _digest([self.traces, (self.total % 256**_TERM_BYTES).to_bytes(_TERM_BYTES)])
+
+
+def _counting(spans: list[Span]) -> list[Span]:
+    """Without our own verdicts and checkpoints, and with one of each exact copy, in one order."""
+    spans = [it for it in spans if attr.STAGE in it.attributes or not (is_verdict_span(it) or is_checkpoint(it))]
+    if len(set(map(_SPAN_ID, spans))) < len(spans):
+        spans = [span for _, span in sorted({_encode(span): span for span in spans}.items())]
+    return sorted(spans, key=_SPAN_ID)
 
 
 def without_requests(spans: list[Span], others: Sequence[Judgement], chosen: Sequence[Judgement]) -> list[Span]:
@@ -132,7 +146,16 @@ def _permissions(manifests: Manifests, until_ns: int, keep_tags: bool) -> Iterat
                 yield from _changes(log, until_ns, texts)
         for index in manifests.fingerprints(key_id) if texts else ():
             if not texts.isdisjoint(index.digests):
-                yield index.only(texts).parts()
+                yield from _in_pieces(*(index if texts.issuperset(index.digests) else index.only(texts)).parts())
+
+
+def _in_pieces(head: bytes, body: bytes) -> Iterator[object]:
+    """What encodes as the pair does, with no copy of a body of hundreds of megabytes."""
+    if len(body) < _PIECE_BYTES:
+        yield head, body
+        return
+    yield from (msgspec.Raw(_PAIR), head, msgspec.Raw(_LONG_BYTES + len(body).to_bytes(4)))
+    yield from (msgspec.Raw(body[first : first + _PIECE_BYTES]) for first in range(0, len(body), _PIECE_BYTES))
 
 
 def _in_force(manifests: Manifests, key_id: str, until_ns: int) -> list[Manifest]:

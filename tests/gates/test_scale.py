@@ -3,6 +3,8 @@
 import gzip
 import json
 import os
+import random
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -13,12 +15,14 @@ import pytest
 from benchmarks.workload import KEY, KEY_TEXT, Workload
 from ragtrace.access import load_manifests
 from ragtrace.contract.errors import InputError
-from ragtrace.gates import Policy, Status, findings, gate_paths, gate_spans, render_report
+from ragtrace.gates import Policy, Status, findings, gate_paths, gate_spans, header, render_report
 from ragtrace.gates.batch import buckets
 from ragtrace.gates.render import FORMATS
 from ragtrace.store import Store, codec
 from ragtrace.traces import reader
 from ragtrace.traces.formats import otlp_json
+from tests.store.harms import flip_page
+from tests.store.workload import segment_files
 from tests.support import COMMAND, run_cli
 
 WORKLOAD = Workload(1000, documents=1000, users=200)
@@ -66,6 +70,12 @@ def test_parts_runs_buckets_and_findings_on_disk_change_nothing(folder, gate, ex
     assert {phase for phase, done, total in phases if done == total > 1} == {"reading", "judging"}
 
 
+@pytest.mark.parametrize("size", [2**16 - 1, 2**16, 200_000])
+def test_a_large_index_of_fingerprints_is_digested_in_pieces_to_the_same_value(size):
+    pair = b"head", random.Random(0).randbytes(size)
+    assert header._digest(header._in_pieces(*pair)) == header._digest([pair])
+
+
 def test_a_request_spread_over_stores_and_files_is_judged_whole(gate, expected, small_thresholds, tmp_path):
     batches = list(WORKLOAD.batches())
     for number in range(2):
@@ -76,6 +86,27 @@ def test_a_request_spread_over_stores_and_files_is_judged_whole(gate, expected, 
                 store.compact()
     (tmp_path / "rest.gz").write_bytes(gzip.compress(b"\n".join(map(otlp_json.encode, batches[2::3]))))
     assert gate(tmp_path / "store-0", tmp_path / "store-1", tmp_path / "rest.gz", jobs=2) == expected
+
+
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_what_is_whole_of_a_damaged_store_is_judged_and_never_passes(gate, expected, small_thresholds, tmp_path, jobs):
+    leaking = {finding.trace_id for finding in expected.findings}
+    spans = [span for batch in WORKLOAD.batches() for span in batch]
+    with Store(tmp_path / "store", background=False) as store:
+        store.append([span for span in spans if span.trace_id not in leaking])
+        store.compact()
+    assert gate(tmp_path / "store").status is Status.PASSED
+    shutil.copytree(tmp_path / "store", tmp_path / "leaking")
+    with Store(tmp_path / "leaking", background=False) as store:
+        store.append([span for span in spans if span.trace_id in leaking])
+    for name in ("store", "leaking"):
+        flip_page(*segment_files(tmp_path / name))  # of a row group, which has 512 traces
+    with pytest.raises(InputError, match="is damaged"):
+        gate(tmp_path / "store", jobs=jobs)
+    report = gate(tmp_path / "store", jobs=jobs, skip_bad=True)
+    assert (report.status, report.counts["pass"]) == (Status.INCONCLUSIVE, WORKLOAD.requests - len(leaking) - 512)
+    report = gate(tmp_path / "leaking", jobs=jobs, skip_bad=True)
+    assert (report.status, report.counts["leaks"], len(report.skipped)) == (Status.FAILED, WORKLOAD.planted_leaks, 1)
 
 
 def test_a_fault_deep_in_a_split_file_has_its_true_line(folder, gate, small_thresholds, tmp_path):
@@ -119,5 +150,6 @@ def test_a_signal_leaves_no_temporary_file(folder, tmp_path, number):
             time.sleep(0.02)
         gate.stdin.write((folder / "traces.jsonl").read_bytes())  # more than a pipe holds, so the gate is reading
         gate.send_signal(number)
-        assert gate.wait() == 128 + number
+        gate.communicate()
+        assert gate.returncode == 128 + number
     assert list(tmp_path.iterdir()) == []
