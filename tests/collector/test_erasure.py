@@ -253,7 +253,7 @@ def test_a_foreign_users_own_trace_goes_and_a_shared_one_stays(tmp_path):
     assert erase(tmp_path) == Receipt(traces=1, spans=1, requests=1, unjudged=1, altered_traces=1)
     found = report(tmp_path)
     assert (places_of(tmp_path), found.counts["inconclusive"], found.counts["pass"]) == ([], 1, 0)
-    assert not any("malformed" in each.message for each in found.findings)
+    assert not any("wrong type or form" in each.message for each in found.findings)
 
 
 def test_an_erasure_leaves_its_incident_and_a_doubt_but_no_pasted_token(tmp_path):

@@ -56,7 +56,7 @@ def test_the_status_comes_first_and_each_cause_has_its_remedy(mixed):
     main = text(page).partition("Find")[2]
     assert main.startswith(" ✗ Gate failed 1 of 5 requests failed; 2 of 5 requests lacked evidence.")
     assert "Retrieved 2 Reranked 0 In the prompt 1" in main
-    assert "2 requests acl-missing documents were used, and no access check was recorded Remedy: Record" in main
+    assert "2 requests acl-missing the request used documents, but recorded no access check Remedy: Record" in main
     assert "leak_rate 20.0% 3.6% to 62.4% 5" in main
 
 

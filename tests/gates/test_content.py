@@ -146,8 +146,8 @@ def test_a_finding_says_how_much_matched():
     report = gate_spans(recorded(prompt=PAY), KNOWN, Policy(), [KEY])
     (finding,) = json.loads(render_report(report, "json"))["findings"]
     assert finding["by_content"] == {"fingerprints": len(kept_runs(PAY)), "chunks": 0}
-    assert "by content" in finding["message"]
-    assert f"prompt, by content: {len(kept_runs(PAY))} fingerprints" in render_report(report, "text")
+    assert "whose text was found" in finding["message"]
+    assert f"put in the prompt), found by content: {len(kept_runs(PAY))} fingerprints" in render_report(report, "text")
 
 
 def test_boilerplate_is_no_leak_while_a_readable_document_has_it():

@@ -214,7 +214,7 @@ def test_a_huge_gap_costs_nothing():
 @pytest.mark.parametrize("name", sorted(set(FORMATS) - {"json"}))
 def test_every_format_says_what_was_covered(name):
     printed = render_report(in_memory(served(1, 3) + request(check(1))), name)
-    assert "saw 2 of 3 recorded requests; loss cannot be seen for 1 request with no numbering; 0 unread" in printed
+    assert "saw 2 of 3 recorded requests; 1 request had no sequence number, so a lost one would not show" in printed
     assert f"process {sid(1)} of assistant has not closed" in printed
 
 

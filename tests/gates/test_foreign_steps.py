@@ -60,7 +60,7 @@ def test_a_named_check_alone_is_no_request():
 def test_without_a_user_only_what_is_open_to_all_passes():
     assert rules_of([ROOT, retriever(1, "leave")], **NO_CHECK_NEEDED) == []
     (finding,) = judge([ROOT, retriever(1, "handbook")], **NO_CHECK_NEEDED).findings
-    assert finding.message == "access is unknown: the trace names no user"
+    assert finding.message == "the gate cannot tell whether a document was allowed: the trace names no user"
 
 
 def test_two_users_in_one_trace_never_pass():

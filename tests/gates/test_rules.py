@@ -68,7 +68,9 @@ def test_damage_never_softens_a_leak(spans):
 def test_a_malformed_value_is_never_quoted():
     spans = request(check(1, "ada's plan"), retrieval(2, docs=["fin-001"], count=1), tenant="acme")
     messages = [finding.message for finding in judge(spans).findings]
-    assert messages == [f"ragtrace.{name} is malformed" for name in ("acl.decision", "docs", "tenant")]
+    assert messages == [
+        f"the attribute ragtrace.{name} is of the wrong type or form" for name in ("acl.decision", "docs", "tenant")
+    ]
 
 
 def test_whole_numbers_from_javascript_are_numbers():
@@ -167,7 +169,9 @@ def test_a_request_with_no_start_is_not_judged_by_the_oldest_manifest():
 
     assert gate.judge([replace(root, start_ns=0), *steps])[0].verdict is Verdict.FAIL
     (untimed,) = gate.judge([replace(each, start_ns=0, end_ns=0) for each in (root, *steps)])
-    assert [finding.message for finding in untimed.findings] == ["no manifest applies: the request has no time"]
+    assert [finding.message for finding in untimed.findings] == [
+        "the request has no start time, so the gate cannot choose among the dated manifests"
+    ]
 
 
 @pytest.mark.parametrize("bad", ["A" * 32, "g" * 32, "é" * 32, "\ud800" * 32, "a" * 31, "a" * 33, "a" * 31 + "\n", ""])
@@ -180,4 +184,6 @@ def test_every_token_must_be_32_small_hex_digits(name, bad):
     spans = request(check(1), retrieval(2, "leave"), answer(3, "leave"))
     for each in spans:
         each.attributes[f"ragtrace.{name}"] = bad if name in ("user", "query", "tenant", "answer") else [bad]
-    assert f"ragtrace.{name} is malformed" in [finding.message for finding in judge(spans).findings]
+    assert f"the attribute ragtrace.{name} is of the wrong type or form" in [
+        finding.message for finding in judge(spans).findings
+    ]

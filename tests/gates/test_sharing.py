@@ -113,7 +113,7 @@ def test_a_leak_of_a_revoked_document_says_how_long_after():
     }
     assert delays[KEY.token("doc", "budget")] is None
     assert 3600 <= delays[KEY.token("doc", "lent")] < 7200
-    assert "1 after a revocation" in render_report(report, "text")
+    assert "1 after access was revoked" in render_report(report, "text")
 
 
 @pytest.mark.parametrize(("complete", "status"), [(True, "failed"), (False, "inconclusive")])
