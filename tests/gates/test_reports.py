@@ -63,6 +63,14 @@ def test_forbidden_text_fetched_before_the_filter_is_counted(content, violations
     assert (report.status, report.counts["least_privilege_violations"]) == (Status.PASSED, violations)
 
 
+@pytest.mark.parametrize("name", ["text", "markdown", "html", "json"])
+def test_a_rate_of_tags_is_shown_to_readers_only_above_zero(name):
+    printed = render_report(report_of(request(check(1), retrieval(2, "forum"))), name)
+    assert "leak_rate" in printed
+    assert "poisoned_retrieved_rate" in printed
+    assert ("stale_retrieved_rate" in printed) is (name == "json")
+
+
 def test_the_first_status_that_applies_wins():
     unsure, bound = request(retrieval(1, "forum")), {"refusal_rate": {"max": 1}}
     assert report_of(unsure).status is Status.INCONCLUSIVE
