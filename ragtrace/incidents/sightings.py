@@ -5,9 +5,10 @@ from itertools import islice, product
 from operator import itemgetter
 
 from ragtrace.access import Access
-from ragtrace.gates.context import STAGE_OF_STEP, STAGES
+from ragtrace.gates.context import STAGES
 from ragtrace.gates.engine import Judgement
 from ragtrace.gates.findings import ByContent
+from ragtrace.gates.request import STAGE_OF_STEP
 from ragtrace.incidents.causes import GRAVEST_ACCESS_FIRST
 from ragtrace.incidents.survey import Seen, seen_in
 from ragtrace.store.verdicts import AlsoSeen, RequestRow
