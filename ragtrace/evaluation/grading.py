@@ -55,7 +55,7 @@ class Grader:
         self.name, self.method, self.agreement = self._judge.name, self._judge.method, self._judge.agreement
         self.is_model = model is not None
         # A hosted model's grades were paid for, so their key holds only what is sent to it.
-        named = (self.name, self.method) if is_local(model) else (self.name,)
+        named = (self.name, self.method) if model and is_local(model) else (self.name,)
         self._settings = model and (*named, model.api_base, model.temperature)
         self._may_see_all = model is None or is_local(model) or send_protected_text
 
