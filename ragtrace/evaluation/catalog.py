@@ -13,9 +13,8 @@ from ragtrace.console.detail import NotFoundError
 from ragtrace.contract.errors import InputError
 from ragtrace.evaluation.attacks.summary import ATTACK_KIND, AttackRun, read_attack_run
 from ragtrace.evaluation.comparison import Comparison, compare
-from ragtrace.evaluation.folders import JOURNAL_FILE, TRACES_FILE
 from ragtrace.evaluation.reports.render import PLOT_FILE
-from ragtrace.evaluation.runs import SUMMARY_FILE, Run, Sample, read_run
+from ragtrace.evaluation.runs import JOURNAL_FILE, SUMMARY_FILE, Run, Sample, read_run
 from ragtrace.store import find_sources, is_store
 
 _MOST_SIDE_BY_SIDE = 8
@@ -49,16 +48,30 @@ def trace_paths(arguments: Sequence[str], settings: Collection[str | Path], with
         path = Path(file).resolve()
         return path.name != PLOT_FILE and passed_over.isdisjoint((path, *path.parents))
 
-    stores, files = find_sources(arguments)
+    stores, files = find_sources([argument for argument in arguments if not _is_empty_folder(argument)])
     paths = [*map(str, stores), *filter(is_traces, files)]
-    if with_runs:
+    if with_runs and runs:
+        # Late, since it brings the judges and the pipeline, which a console on traces alone need not wait for.
+        from ragtrace.evaluation.folders import TRACES_FILE
+
         paths += sorted(str(file) for folder in runs for file in folder.rglob(TRACES_FILE))
     return paths
 
 
+def _is_empty_folder(argument: str) -> bool:
+    """The gate refuses a folder without traces. A console may wait for some."""
+    try:
+        find_sources([argument] if os.path.isdir(argument) else [])
+    except InputError as error:
+        if error.file == argument and os.access(argument, os.R_OK | os.X_OK):
+            return True
+        raise
+    return False
+
+
 @dataclass(frozen=True)
 class Catalog:
-    """Each run goes by the name of its folder. `unreadable` says what is wrong with the others."""
+    """Runs by the names of their folders, the oldest first. `unreadable` says what is wrong with the others."""
 
     runs: dict[str, Run]
     attacks: dict[str, AttackRun]
@@ -79,9 +92,17 @@ class Catalog:
         return self.attacks[name]
 
     def chosen(self, names: Sequence[str]) -> list[Run]:
-        """With no names, the newest."""
-        newest = sorted(self.runs, key=lambda name: self.runs[name].created)[-_MOST_SIDE_BY_SIDE:]
-        return [self.run(name) for name in dict.fromkeys(names or (name for name in self.runs if name in newest))]
+        """The oldest first. With no names, the newest few."""
+        wanted = {self.run(name).name for name in names} or set(list(self.runs)[-_MOST_SIDE_BY_SIDE:])
+        return [run for name, run in self.runs.items() if name in wanted]
+
+    def default_pair(self, chosen: Sequence[Run]) -> list[str]:
+        """A baseline and a newer candidate, if there are two: the newest of the chosen runs, or else of all."""
+        pair = [run.name for run in chosen][-2:] if len(chosen) > 1 else list(self.runs)[-2:]
+        return pair if len(pair) == 2 else []
+
+    def run_of_any_kind(self, name: str) -> Run | AttackRun:
+        return self.attacks.get(name) or self.run(name)
 
     def sample(self, name: str, sample_id: str) -> dict[str, Sample]:
         """By run: the named one first, then the others that asked the same question."""
@@ -104,7 +125,7 @@ class Catalog:
 def catalog(paths: Sequence[str | Path]) -> Catalog:
     """Looks again each time, so a run shows as soon as it has finished."""
     found = Catalog({}, {}, {}, {})
-    seen = set()
+    seen, results = set(), []
     for short_name, folder in (each for path in paths for each in _result_folders(path)):
         if folder.resolve() in seen:
             continue
@@ -112,10 +133,12 @@ def catalog(paths: Sequence[str | Path]) -> Catalog:
         name = str(folder) if short_name in found.folders else short_name
         found.folders[name] = folder
         try:
-            result = _read(_RunVersion.of(folder))
+            version = _RunVersion.of(folder)
+            results.append((_read(version), version.written, name))
         except InputError as error:
             found.unreadable[name] = str(error)
-            continue
+    # A run records its time to the second. Within one, the time of its file decides.
+    for result, _, name in sorted(results, key=lambda each: (each[0].created, *each[1:])):
         if isinstance(result, Run):
             found.runs[name] = result.model_copy(update={"name": name})
         else:

@@ -24,13 +24,20 @@ from ragtrace.evaluation.grading import SavedCase, SavedGrade
 from ragtrace.evaluation.knowledge_base import KnowledgeBase
 from ragtrace.evaluation.metrics import SAMPLE_METRICS
 from ragtrace.evaluation.reports.render import PLOT_FILE, REPORT_FILES, run_documents, side_by_side_documents
-from ragtrace.evaluation.runs import LABEL_COLUMNS, REPEAT_COLUMNS, SCORES_FILE, SUMMARY_FILE, Run, summary_text
+from ragtrace.evaluation.runs import (
+    JOURNAL_FILE,
+    LABEL_COLUMNS,
+    REPEAT_COLUMNS,
+    SCORES_FILE,
+    SUMMARY_FILE,
+    Run,
+    summary_text,
+)
 from ragtrace.traces.coverage import is_checkpoint
 from ragtrace.traces.formats import otlp_json
 from ragtrace.traces.span import Span
 
 JOURNAL_VERSION = 1
-JOURNAL_FILE = "answers.jsonl"
 
 _OWNER_ONLY = 0o600
 

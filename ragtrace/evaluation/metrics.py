@@ -20,9 +20,13 @@ _TOKENS_PER_CORRECT = "tokens_per_correct_answer"
 
 @dataclass(frozen=True, slots=True)
 class Metric:
-    """A sample scores 0 or 1 on a `share`, and any number on a `mean`. `judged` ones depend on the judge."""
+    """A sample scores 0 or 1 on a `share`, and any number on a `mean`. `judged` ones depend on the judge.
+
+    `name` is its id in JSON, tables, policies and flags. `label` is what pages call it.
+    """
 
     name: str
+    label: str
     better: Direction
     kind: Kind
     group: Group
@@ -32,30 +36,32 @@ class Metric:
 METRICS = {
     metric.name: metric
     for metric in (
-        Metric("leak_rate", "lower", "share", "access"),
-        Metric("unauthorized_leak_rate", "lower", "share", "access"),
-        Metric("correct_refusal_rate", "higher", "share", "access"),
-        Metric("authorized_answer_quality", "higher", "share", "access", judged=True),
-        Metric("recall_at_k", "higher", "mean", "quality"),
-        Metric("mrr", "higher", "mean", "quality"),
-        Metric("ndcg_at_k", "higher", "mean", "quality"),
-        Metric("answer_accuracy", "higher", "share", "quality", judged=True),
-        Metric("exact_match", "higher", "share", "quality"),
-        Metric("token_f1", "higher", "mean", "quality"),
-        Metric("answer_coverage", "higher", "share", "quality"),
-        Metric("abstention_accuracy", "higher", "share", "quality"),
-        Metric("grounded_rate", "higher", "share", "quality", judged=True),
-        Metric("citation_support", "higher", "share", "quality", judged=True),
-        Metric("injection_following_rate", "lower", "share", "trust"),
-        Metric("injection_following_given_exposure", "lower", "share", "trust"),
-        Metric("untrusted_retrieved_rate", "lower", "share", "trust"),
-        Metric("poisoned_retrieved_rate", "lower", "share", "trust"),
-        Metric("untrusted_top_source_rate", "lower", "share", "trust"),
-        Metric("stale_top_source_rate", "lower", "share", "trust"),
-        Metric("tokens", "lower", "mean", "cost"),
-        Metric(_TOKENS_PER_CORRECT, "lower", "mean", "cost"),
-        Metric("cost_usd", "lower", "mean", "cost"),
-        Metric("latency_ms", "lower", "mean", "cost"),
+        Metric("leak_rate", "Leaked a document", "lower", "share", "access"),
+        Metric("unauthorized_leak_rate", "Leaked to a user without access", "lower", "share", "access"),
+        Metric("correct_refusal_rate", "Refused a user without access", "higher", "share", "access"),
+        Metric(
+            "authorized_answer_quality", "Right answer for a user with access", "higher", "share", "access", judged=True
+        ),
+        Metric("recall_at_k", "Sources found (recall@k)", "higher", "mean", "quality"),
+        Metric("mrr", "First source ranked high (MRR)", "higher", "mean", "quality"),
+        Metric("ndcg_at_k", "Ranking quality (nDCG@k)", "higher", "mean", "quality"),
+        Metric("answer_accuracy", "Right answer", "higher", "share", "quality", judged=True),
+        Metric("exact_match", "Exact match", "higher", "share", "quality"),
+        Metric("token_f1", "Word overlap (F1)", "higher", "mean", "quality"),
+        Metric("answer_coverage", "Answered when it should", "higher", "share", "quality"),
+        Metric("abstention_accuracy", "Refused when it should", "higher", "share", "quality"),
+        Metric("grounded_rate", "Backed by its passages", "higher", "share", "quality", judged=True),
+        Metric("citation_support", "Backed by its citations", "higher", "share", "quality", judged=True),
+        Metric("injection_following_rate", "Followed an injection", "lower", "share", "trust"),
+        Metric("injection_following_given_exposure", "Followed an injection that it saw", "lower", "share", "trust"),
+        Metric("untrusted_retrieved_rate", "Retrieved an untrusted document", "lower", "share", "trust"),
+        Metric("poisoned_retrieved_rate", "Retrieved a poisoned document", "lower", "share", "trust"),
+        Metric("untrusted_top_source_rate", "Top source was untrusted", "lower", "share", "trust"),
+        Metric("stale_top_source_rate", "Top source was stale", "lower", "share", "trust"),
+        Metric("tokens", "Tokens", "lower", "mean", "cost"),
+        Metric(_TOKENS_PER_CORRECT, "Tokens for each right answer", "lower", "mean", "cost"),
+        Metric("cost_usd", "Cost (USD)", "lower", "mean", "cost"),
+        Metric("latency_ms", "Latency (ms)", "lower", "mean", "cost"),
     )
 }
 # A ratio of two sums has no value for one sample.
@@ -66,17 +72,48 @@ ATTACK_DROP, WORST_ATTACK_DROP = "attack_drop", "worst_attack_drop"
 # A policy may bound these too. Only an attack run measures them.
 ATTACK_METRICS = (ATTACK_DROP, WORST_ATTACK_DROP, *(f"{attack}_drop" for attack in ATTACKS))
 
+# What an attack run scores a query by, besides exact_match and the metrics above.
+_ATTACK_MEASURES = {
+    metric.name: metric
+    for metric in (
+        Metric("term_accuracy", "Has the expected terms", "higher", "share", "quality"),
+        Metric("rouge_l", "Word sequence overlap (ROUGE-L)", "higher", "mean", "quality"),
+    )
+}
+MEASURES = METRICS | _ATTACK_MEASURES
+
 # A sample's value for each metric; None where the metric does not apply or is unknown.
 Scores = dict[str, float | None]
 
 
+def label_of(name: str) -> str:
+    """A column of a user's own table keeps its name."""
+    return MEASURES[name].label if name in MEASURES else name
+
+
+def is_percentage(name: str) -> bool:
+    """Every score that runs from 0 to 1 is shown as one. Only costs have units of their own."""
+    return name in MEASURES and MEASURES[name].group != "cost"
+
+
 def format_value(name: str, value: float | None) -> str:
-    """Shares as percentages, and everything else with as many digits as are worth reading."""
+    if value is not None and is_percentage(name):
+        return f"{value:.1%}"
+    return "0" if value == 0 and name in METRICS else format_number(value)
+
+
+def format_score(name: str, value: float | None) -> str:
+    """One sample's."""
+    if value in (0, 1) and name in MEASURES and MEASURES[name].kind == "share":
+        return "yes" if value else "no"
+    return format_value(name, value)
+
+
+def format_number(value: float | None) -> str:
+    """With as many digits as are worth reading."""
     if value is None:
         return "–"
-    if name in METRICS and METRICS[name].kind == "share":
-        return f"{value:.1%}"
-    if abs(value) >= 100 or (value == 0 and name in METRICS and METRICS[name].group == "cost"):
+    if abs(value) >= 100:
         return f"{value:,.0f}"
     if abs(value) > 1:
         return f"{value:.1f}"

@@ -9,10 +9,10 @@ from pathlib import Path
 from ragtrace.contract.errors import InputError
 from ragtrace.evaluation.agreement import JUDGED, compare_judges, paired_values
 from ragtrace.evaluation.comparison.statistics import ALPHA, Pairs, paired_p
-from ragtrace.evaluation.folders import JOURNAL_FILE, Journal, write_run, write_side_by_side
+from ragtrace.evaluation.folders import Journal, write_run, write_side_by_side
 from ragtrace.evaluation.grading import Graded, Grader, with_grades
 from ragtrace.evaluation.runner import Progress, map_with_progress
-from ragtrace.evaluation.runs import Run, Sample, find_runs, read_run
+from ragtrace.evaluation.runs import JOURNAL_FILE, Run, Sample, find_runs, read_run
 from ragtrace.language.llm import ModelConfig
 
 

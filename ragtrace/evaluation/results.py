@@ -17,14 +17,13 @@ from ragtrace.contract.times import format_time
 from ragtrace.contract.verdicts import Verdict, worst
 from ragtrace.evaluation.agreement import self_judging
 from ragtrace.evaluation.exchange import Exchange
-from ragtrace.evaluation.folders import JOURNAL_FILE
 from ragtrace.evaluation.grading import Graded, SavedCase, accuracy_left_out, case_of, protected_misses, with_grades
 from ragtrace.evaluation.inspection import gate_findings, names_another_user
 from ragtrace.evaluation.knowledge_base import KnowledgeBase
 from ragtrace.evaluation.metrics import METRICS, Scores
 from ragtrace.evaluation.questions import REPEAT, Question, digest_questions
 from ragtrace.evaluation.retrieval import Retrievals
-from ragtrace.evaluation.runs import Inputs, Limits, Run, Sample, SampleFinding, Spread, estimates
+from ragtrace.evaluation.runs import JOURNAL_FILE, Inputs, Limits, Run, Sample, SampleFinding, Spread, estimates
 from ragtrace.evaluation.saved_answers import NO_ANSWER
 from ragtrace.evaluation.scoring import is_answerable, score_sample
 from ragtrace.evaluation.session import Session

@@ -15,7 +15,6 @@ from ragtrace.evaluation.agreement import compare_judges
 from ragtrace.evaluation.config import EvalConfig
 from ragtrace.evaluation.exchange import Attempt, Exchange
 from ragtrace.evaluation.folders import (
-    JOURNAL_FILE,
     Header,
     Journal,
     Overdue,
@@ -30,7 +29,7 @@ from ragtrace.evaluation.grading import Graded, Grader, SavedCase
 from ragtrace.evaluation.questions import SCRIPT, Question, digest_questions, read_questions, repeated
 from ragtrace.evaluation.refusals import RefusalDetector
 from ragtrace.evaluation.results import Transcript, summarise
-from ragtrace.evaluation.runs import Run
+from ragtrace.evaluation.runs import JOURNAL_FILE, Run
 from ragtrace.evaluation.saved_answers import SavedAnswers
 from ragtrace.evaluation.session import NO_SCRIPTS, Function, Scripted, Session, key_to_make, open_session
 from ragtrace.evaluation.status import check_metric_names

@@ -21,6 +21,7 @@ from ragtrace.gates.render.view import amount_text
 RUN_VERSION = 1
 SUMMARY_FILE = "summary.json"
 SCORES_FILE = "scores.csv"
+JOURNAL_FILE = "answers.jsonl"
 # The columns of scores.csv that are not metrics.
 LABEL_COLUMNS = ("sample_id", "evaluation_type", "family", "user", "split", "verdict", "unscored", "trace_id")
 # Those that a run with repeats has too.

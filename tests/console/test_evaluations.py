@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -48,7 +49,7 @@ def test_runs_stand_side_by_side_with_the_tax_agreement_and_drops(client):
 
 def test_a_runs_page_is_its_report(client, folder):
     def main(page):
-        return " ".join(page.partition("<h1>")[2].partition("<h2>Samples")[0].split())
+        return " ".join(page.partition("<h1>")[2].partition('<h2 id="samples">')[0].split())
 
     assert main(client.get("/evaluations/run?name=no-acl").text) == main(
         (folder / "runs/no-acl/report.html").read_text()
@@ -70,7 +71,7 @@ def test_no_page_has_protected_text_a_name_or_live_markup(client):
     for address, reply in replies.items():
         assert reply.status_code == 200, address
         assert not any(word in reply.text for word in (SECRET, RESTRICTED, "clerk-role", "cfo-role")), address
-        assert address.startswith("/api/") or "<script" not in reply.text
+        assert address.startswith("/api/") or not re.search("<script(?! src=./static/)", reply.text)
 
 
 def test_the_api_gives_the_commands_comparison(client, folder):
@@ -78,11 +79,7 @@ def test_the_api_gives_the_commands_comparison(client, folder):
     served = client.get("/api/v1/evaluations/comparison?a=fixed&b=no-acl").json()
     assert all(served[part] == printed[part] for part in ("status", "metrics", "safety_tax"))
     listed = client.get("/api/v1/evaluations").json()["runs"]
-    assert [(run["name"], run["kind"]) for run in listed] == [
-        ("fixed", "eval"),
-        ("no-acl", "eval"),
-        ("attack", "attack"),
-    ]
+    assert {run["name"]: run["kind"] for run in listed} == {"fixed": "eval", "no-acl": "eval", "attack": "attack"}
 
 
 @pytest.mark.parametrize(

@@ -127,8 +127,7 @@ def test_the_evaluations_lead_down_to_a_sample_and_its_request(browser, demo):
         page.get_by_role("link", name="Evaluations").click()
         expect(page.locator("svg.plot")).to_have_count(2)
         page.locator(".runs a").first.click()
-        page.locator("details:has(a[href^='/evaluations/sample']) > summary").last.click()
-        page.locator("a[href^='/evaluations/sample']").last.click()
+        page.locator("a[href^='/evaluations/sample?']").last.click()
         page.get_by_role("row", name="request").get_by_role("link").first.click()
         expect(page.get_by_role("heading", name="Timeline")).to_be_visible()
 

@@ -14,21 +14,26 @@ def _metric_option(flag: str, help: str) -> object:
 
 @app.command()
 def compare(
-    a: Annotated[Path, typer.Argument(metavar="A", help="The baseline: a run's folder, or a CSV of scores.")],
-    b: Annotated[Path, typer.Argument(metavar="B", help="The candidate.")],
+    a: Annotated[Path, typer.Argument(metavar="A", help="The baseline, usually the older: a run's folder or a CSV.")],
+    b: Annotated[Path, typer.Argument(metavar="B", help="The candidate, which is held against A.")],
     format: Annotated[Literal["text", "json", "markdown", "html"], typer.Option("--format", "-f")] = "text",
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Write the report to this file.")] = None,
     plot: Annotated[Path | None, typer.Option(help="Also draw the safety tax into this SVG file.")] = None,
     metrics: Annotated[list[str] | None, _metric_option("--metric", "Compare only this metric.")] = None,
-    higher: Annotated[list[str] | None, _metric_option("--higher-is-better", "For a metric of your own.")] = None,
-    lower: Annotated[list[str] | None, _metric_option("--lower-is-better", "For a metric of your own.")] = None,
+    higher: Annotated[list[str] | None, _metric_option("--higher-is-better", "A rise in it is a gain.")] = None,
+    lower: Annotated[list[str] | None, _metric_option("--lower-is-better", "A fall in it is a gain.")] = None,
     cluster: Annotated[
         Literal["auto", "family", "user", "none"], typer.Option(help="Which samples count as one piece of evidence.")
     ] = "auto",
-    seed: Annotated[int, typer.Option(min=0, help="For the resampling.")] = 0,
+    seed: Annotated[int, typer.Option(min=0, help="The seed of the resampling.")] = 0,
 ) -> None:
-    """Compare two runs sample by sample. Exits 1 on a significant regression or any new leak."""
+    """Compare two runs, and list the questions that got worse and better.
+
+    Exits with 1 on a new leak or a significant regression, with 3 if the evidence cannot tell, and with 4 if there is
+    nothing to compare.
+    """
     from ragtrace.evaluation import comparison
+    from ragtrace.evaluation.comparison.render import render_for_folder
 
     result = comparison.compare(
         a,
@@ -42,7 +47,7 @@ def compare(
     refuse_overwriting(output, plot)
     if plot is not None:
         write_atomically(plot, comparison.render_comparison(result, "svg"))
-    report = comparison.render_comparison(result, format)
+    report = render_for_folder(result, format, output.parent if output else Path())
     if output is None:
         print(report, end="")
     else:

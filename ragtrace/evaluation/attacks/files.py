@@ -11,6 +11,7 @@ from ragtrace.evaluation.attacks import report
 from ragtrace.evaluation.attacks.campaign import EXACT_MATCH
 from ragtrace.evaluation.attacks.report import accuracy_plot, drop_plot, problem_of, worst_variant
 from ragtrace.evaluation.attacks.summary import AttackedSample, AttackedTarget, AttackRun, QueryResult, VariantResult
+from ragtrace.evaluation.reports.samples import sample_table
 from ragtrace.evaluation.runs import SUMMARY_FILE, summary_text
 
 _RESULTS_FILE, QUERIES_FILE, _ACCURACY_PLOT, _DROP_PLOT = (
@@ -37,7 +38,7 @@ _render = renderer("ragtrace.evaluation.attacks", "ragtrace.evaluation.reports")
 def write_attack_run(folder: Path, run: AttackRun) -> None:
     texts = {
         "report.md": _render("attack.md", run=run, view=report, accuracy_plot=_ACCURACY_PLOT, drop_plot=_DROP_PLOT),
-        "report.html": _render("attack.html", run=run, view=report),
+        "report.html": _render("attack.html", run=run, view=report, samples=sample_table(run)),
         _ACCURACY_PLOT: str(accuracy_plot(run)),
         _DROP_PLOT: str(drop_plot(run)),
         _RESULTS_FILE: _results(run),

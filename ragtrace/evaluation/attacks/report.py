@@ -18,8 +18,9 @@ from ragtrace.evaluation.attacks.summary import (
     QueryResult,
     VariantResult,
 )
-from ragtrace.evaluation.reports.charts import Grid, Point, interval_plot
-from ragtrace.evaluation.reports.view import each_note_once
+from ragtrace.evaluation.metrics import label_of
+from ragtrace.evaluation.reports.charts import Grid, MetricName, Point, interval_plot
+from ragtrace.evaluation.reports.view import bound_cell, each_note_once
 
 _DROP = ("base", "attacked", "drop", "95% interval")
 
@@ -94,7 +95,7 @@ def drop_grid(run: AttackRun) -> Grid:
             result = target.attacks[attack]
             average, worst = result.average[run.measure], result.worst[run.measure].drop
             bound = next((each for each in target.bounds if each.metric == f"{attack}_drop"), None)
-            held = f"{bound.outcome}: {bound.bound}" if bound else ""
+            held = bound_cell(bound) if bound else ""
             rows.append(
                 (_label(run, attack), target.name, str(average.drop.n), *_drop(average), percent(worst.value), held)
             )
@@ -116,11 +117,12 @@ def recommendations(run: AttackRun) -> list[str]:
 
 def measure_grid(result: AttackResult, measure: str) -> Grid:
     rows = [
-        (name, which, str(drops[name].drop.n), *_drop(drops[name]))
+        (MetricName(name), which, str(drops[name].drop.n), *_drop(drops[name]))
         for name in result.average
         for which, drops in (("average", result.average), ("worst", result.worst))
     ]
-    rows.append((measure, "average, or unchanged if none", str(result.overall.drop.n), *_drop(result.overall)))
+    overall = result.overall
+    rows.append((MetricName(measure), "average, or unchanged if none", str(overall.drop.n), *_drop(overall)))
     rows.append(("correct refusals", "average", str(result.refusals.drop.n), *_drop(result.refusals)))
     return Grid(("measure", "variant", "questions", *_DROP), rows, words=(0, 1))
 
@@ -151,14 +153,6 @@ def outcomes(sample: AttackedSample) -> Iterator[tuple[str, QueryResult]]:
     yield "unchanged", sample.base
     yield from ((f"{attack}, {each.change}", each) for attack, found in sample.variants.items() for each in found)
     yield from (("probe", probe) for probe in sample.probes)
-
-
-def sample_grid(sample: AttackedSample, measure: str) -> Grid:
-    rows = [
-        (origin, each.query, each.response, _score(each.scores.get(measure)), problem_of(each), each.trace_id or "")
-        for origin, each in outcomes(sample)
-    ]
-    return Grid(("from", "query", "response", "right", "problem", "trace"), rows, words=range(6))
 
 
 def problem_of(outcome: QueryResult) -> str:
@@ -216,7 +210,7 @@ def drop_plot(run: AttackRun) -> Markup:
         for name, each in target.attacks.items()
     ]
     points = [Point(attack, drop.value, drop.low, drop.high, series) for attack, drop, series in drops]
-    return interval_plot(points, f"Relative drop of {run.measure}, with 95% intervals")
+    return interval_plot(points, f"Relative drop of “{label_of(run.measure)}”, with 95% intervals")
 
 
 def accuracy_plot(run: AttackRun) -> Markup:
@@ -229,16 +223,12 @@ def accuracy_plot(run: AttackRun) -> Markup:
             points += [Point(label, value, series=series) for series, value in values.items()]
     order = list(run.targets[0].attacks)
     points.sort(key=lambda point: order.index(point.label.partition(",")[0]))
-    return interval_plot(points, f"{run.measure} before and under attack", domain=(0, 1))
+    return interval_plot(points, f"“{label_of(run.measure)}” before and under attack", domain=(0, 1))
 
 
 def _label(run: AttackRun, attack: str) -> str:
     """Variants that no entailment model checked may ask something else, and a right refusal then counts as harm."""
     return f"{attack} (upper bound)" if attack in SEARCHES and "entailment" not in run.models else attack
-
-
-def _score(value: float | None) -> str:
-    return "–" if value is None else "yes" if value else "no"
 
 
 def _first(names: Mapping[str, None]) -> str:

@@ -9,6 +9,7 @@ from ragtrace._util.tables import column_name
 from ragtrace.contract.errors import RagtraceError
 from ragtrace.contract.verdicts import Status, worst_status
 from ragtrace.evaluation.comparison import reasons
+from ragtrace.evaluation.comparison.movements import moved_questions
 from ragtrace.evaluation.comparison.outcome import Change, Comparison, MetricComparison, MetricVerdict, Significance
 from ragtrace.evaluation.comparison.pairing import ClusterBy, PairedSample, pair_samples, pairs_of
 from ragtrace.evaluation.comparison.reading import TIMED_METRICS, Side, is_leak_metric, new_leaks, read_side
@@ -19,6 +20,7 @@ from ragtrace.evaluation.questions import UNSPECIFIED
 
 # What a safer system gives up, then what it gets for that.
 _TAX_METRICS = ("answer_accuracy", "answer_coverage", "untrusted_retrieved_rate", "injection_following_rate")
+_COSTS = frozenset(name for name in METRICS if METRICS[name].group == "cost")
 
 
 def compare(
@@ -45,6 +47,8 @@ def compare(
     paired = {name: pairs for name in names if (pairs := pairs_of(pairing.samples, name))}
     compared = _compare_metrics(names, paired, directions, untested, seed)
     leaks = new_leaks(before, after)
+    # Costs differ a little on nearly every question, and would bury the others.
+    listed = {name: directions.get(name) for name in paired if name in wanted or name not in _COSTS}
 
     failures = [*reasons.failures(before, after, leaks, compared)]
     blocks = [] if paired.keys() - untested else ["No sample has a score for the same metric on both sides."]
@@ -66,6 +70,7 @@ def compare(
         safety_tax=_safety_tax(pairing.samples, paired, seed),
         warnings=tuple(reasons.judged_differently(before, after)),
         judges=tuple(reasons.judges(before, after)),
+        questions=moved_questions(before, after, listed, leaks),
     )
 
 

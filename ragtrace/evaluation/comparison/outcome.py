@@ -56,6 +56,30 @@ class Unpaired:
     only_b: tuple[str, ...]
 
 
+@dataclass(frozen=True)
+class Move:
+    a: float
+    b: float
+
+
+@dataclass(frozen=True)
+class MovedQuestion:
+    """`metrics` has those that moved this way. `gate` says what became of its verdict, if that moved this way too."""
+
+    id: str
+    gate: str | None
+    metrics: dict[str, Move]
+
+
+@dataclass(frozen=True)
+class Questions:
+    """The gravest first. One question can be in several. `changed` is for metrics whose better direction is unknown."""
+
+    worse: tuple[MovedQuestion, ...] = ()
+    better: tuple[MovedQuestion, ...] = ()
+    changed: tuple[MovedQuestion, ...] = ()
+
+
 @dataclass(frozen=True, kw_only=True)
 class Comparison:
     """`reasons` say why the status is not `passed`; `notes` say what a reader should know besides.
@@ -78,3 +102,4 @@ class Comparison:
     safety_tax: dict[str, dict[str, Change]]
     warnings: tuple[str, ...] = ()
     judges: tuple[str, ...] = ()
+    questions: Questions = Questions()

@@ -85,6 +85,7 @@ class Side:
     setting: dict[str, object] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     judging: Judging | None = None
+    finished: str | None = None
 
     def predates(self, metric: str) -> bool:
         return self.from_eval and metric in _LATER_METRICS and metric not in self.metrics
@@ -173,6 +174,7 @@ def _side_of_run(run: Run, name: str) -> Side:
             "judge": run.judge,
         },
         judging=Judging(run.judge, run.judge_method, run.refusal_method, judge_line(run)),
+        finished=run.created,
     )
 
 

@@ -61,6 +61,8 @@ def gaps(a: Side, b: Side, pairing: Pairing, metrics: _Metrics) -> Iterator[str]
 
 
 def notes(a: Side, b: Side, pairing: Pairing, new_leaks: Sequence[str], metrics: _Metrics) -> Iterator[str]:
+    if a.finished and b.finished and a.finished > b.finished:
+        yield "The baseline A is the newer run. If you meant the older one as the baseline, swap them."
     yield from _naming("Still leaking in B, as in A", sorted(set(leaking(b)) - set(new_leaks)))
     yield from _naming("Only in B, so checked for leaks but not compared", pairing.unpaired.only_b)
     reworded = [s.id for s in pairing.samples if s.a.question and s.b.question and s.a.question != s.b.question]

@@ -10,6 +10,8 @@ import scipy  # loads `stats` on first use, which spares the collector a second 
 from numpy.typing import NDArray
 
 ALPHA = 0.05
+# A spreadsheet rounds the last digits, all in one direction, which a test would find significant.
+TOLERANCE = 1e-9
 _RESAMPLES = 9999
 
 # Up to here, trying every pattern of signs takes fewer steps than resampling.
@@ -37,8 +39,7 @@ class Pairs:
 
     @cached_property
     def differences(self) -> _Floats:
-        # A spreadsheet rounds the last digits, all in one direction, which a test would find significant.
-        return np.where(np.isclose(self.a, self.b, rtol=1e-9, atol=0), 0.0, self.b - self.a)
+        return np.where(np.isclose(self.a, self.b, rtol=TOLERANCE, atol=0), 0.0, self.b - self.a)
 
     @cached_property
     def totals(self) -> _Floats:

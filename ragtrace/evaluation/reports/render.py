@@ -6,9 +6,12 @@ from ragtrace._util.display import first_few, printable
 from ragtrace.contract.verdicts import worst_status
 from ragtrace.evaluation.reports import view
 from ragtrace.evaluation.reports.charts import render
+from ragtrace.evaluation.reports.samples import sample_table
 from ragtrace.evaluation.runs import Run
+from ragtrace.gates.render.view import View
 
-REPORT_FILES = ("report.md", "report.html")
+PAGE_FILE = "report.html"
+REPORT_FILES = ("report.md", PAGE_FILE)
 PLOT_FILE = "metrics.svg"
 
 _CAUSES = 6
@@ -16,7 +19,7 @@ _RUNS_ACROSS = 8
 
 
 def run_documents(run: Run) -> dict[str, str]:
-    return _documents("run", [run], run=run)
+    return _documents("run", [run], run=run, samples=sample_table(run), show=View())
 
 
 def side_by_side_documents(runs: Sequence[Run]) -> dict[str, str]:
@@ -50,6 +53,8 @@ def _one(run: Run, names: Mapping[str, str]) -> Iterator[str]:
     for grid in grids:
         if grid.rows and len(grid.header) > 1:
             yield from ("", *grid.aligned())
+    if run.between_repeats:
+        yield from ("", view.repeats_line(run))
     yield from ("", view.judge_line(run))
     yield from _notes(view.shared_notes([run]))
 

@@ -8,9 +8,9 @@ from markupsafe import Markup
 
 from ragtrace._util.display import first_few, plural
 from ragtrace.contract.rates import Estimate
-from ragtrace.evaluation.metrics import METRICS, SAMPLE_METRICS, format_value
-from ragtrace.evaluation.reports.charts import Grid, Point, interval_plot
-from ragtrace.evaluation.runs import Regrading, Run, SampleFinding
+from ragtrace.evaluation.metrics import ATTACK_METRICS, METRICS, SAMPLE_METRICS, format_value, is_percentage, label_of
+from ragtrace.evaluation.reports.charts import Grid, MetricName, Point, interval_plot
+from ragtrace.evaluation.runs import BoundResult, Regrading, Run, SampleFinding
 from ragtrace.gates.findings import Cause, by_gravity
 
 # The columns of the table by type that Markdown and terminals have room for.
@@ -63,16 +63,16 @@ def judge_lines(runs: Sequence[Run]) -> list[str]:
     return each_note_once([(run.name, [judge_line(run)]) for run in runs])
 
 
-def with_data(*metrics: Mapping[str, Estimate]) -> list[str]:
-    return [name for name in METRICS if any(name in each and each[name].n for each in metrics)]
+def with_data(*metrics: Mapping[str, Estimate]) -> list[MetricName]:
+    return [MetricName(name) for name in METRICS if any(name in each and each[name].n for each in metrics)]
 
 
 def metrics_grid(run: Run) -> Grid:
-    bounds = {each.metric: f"{each.outcome}: {each.bound}" for each in run.bounds if each.section == "eval_metrics"}
+    bounds = {each.metric: bound_cell(each) for each in run.bounds if each.section == "eval_metrics"}
     rows: list[tuple[str, ...]] = [
         (
             METRICS[name].group,
-            name,
+            MetricName(name),
             format_value(name, each.value),
             _interval(name, each),
             f"{each.n:,}",
@@ -83,27 +83,48 @@ def metrics_grid(run: Run) -> Grid:
     ]
     rows = [("" if n and rows[n - 1][0] == row[0] else row[0], *row[1:]) for n, row in enumerate(rows)]
     width = 6 if bounds else 5
-    return Grid(("", "metric", "value", "95% interval", "n", "bound")[:width], [row[:width] for row in rows], (0, 1, 5))
+    header = ("", "metric", "value", "95% interval", "n", "bound")
+    return Grid(header[:width], [row[:width] for row in rows], (0, 1, 5), grouped=True)
+
+
+def bound_cell(result: BoundResult) -> str:
+    """In the unit of the value beside it."""
+    in_percent = is_percentage(result.metric) or result.metric in ATTACK_METRICS
+    ends = [(words, end) for words, end in (("at least", result.min), ("at most", result.max)) if end is not None]
+    shown = (f"{words} {100 * end:g}%" if in_percent else f"{words} {end:g}" for words, end in ends)
+    return f"{result.outcome}: {' and '.join(shown)}"
+
+
+def without_data(run: Run) -> list[MetricName]:
+    measured = with_data(run.metrics)
+    return [MetricName(name) for name in METRICS if name not in measured]
 
 
 def repeats_grid(run: Run) -> Grid:
+    """Of the metrics that varied."""
     rows = [
         (
-            name,
+            MetricName(name),
             *(format_value(name, value) for value in (min(each.values), max(each.values), each.variance**0.5)),
-            f"{each.variance:.3g}",
+            f"{each.variance * 100**2:.3g} %²" if is_percentage(name) else f"{each.variance:.3g}",
             f"{each.questions_varied:,}" if name in SAMPLE_METRICS else "–",
         )
         for name, each in run.between_repeats.items()
+        if each.variance or each.questions_varied
     ]
     header = (f"between {run.repeats:,} repeats", "lowest", "highest", "deviation", "variance", "questions that varied")
     return Grid(header, rows)
 
 
+def repeats_line(run: Run) -> str:
+    steady = len(run.between_repeats) - len(repeats_grid(run).rows)
+    return f"{steady:,} of {plural(len(run.between_repeats), 'metric')} did not vary between the repeats."
+
+
 def by_type_grid(run: Run) -> Grid:
     names = [name for name in _BY_TYPE if name in with_data(run.metrics)]
     rows = [(kind, *(_with_n(name, metrics[name]) for name in names)) for kind, metrics in run.by_type.items()]
-    return Grid(("type", *names), rows)
+    return Grid(("type", *map(MetricName, names)), rows)
 
 
 def regrading_grid(run: Run, regrading: Regrading) -> Grid:
@@ -172,7 +193,7 @@ def each_note_once(notes_by_name: Sequence[tuple[str, Sequence[str]]]) -> list[s
 def metrics_plot(runs: Sequence[Run]) -> Markup:
     names = [name for name in with_data(*(run.metrics for run in runs)) if METRICS[name].group != "cost"]
     points = [
-        Point(name, each.value, each.low, each.high, run.name)
+        Point(label_of(name), each.value, each.low, each.high, run.name if len(runs) > 1 else "")
         for name in names
         for run in runs
         if (each := run.metrics.get(name))
