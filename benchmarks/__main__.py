@@ -37,6 +37,7 @@ ROWS: dict[str, Callable[[Bench], Callable[[], Result]]] = {
     "collect": fingerprints.collect,
     "changes": access_log.changes,
     "log": access_log.long_log,
+    "ui": console.ui,
     "console": console.console,
     "memory": gate.memory,
 }

@@ -1,5 +1,6 @@
-"""The row that times the console's pages, as `ragtrace serve` gives them on a store of a million judged requests."""
+"""The rows that time the console: its pages under `ragtrace serve`, and the start of `ragtrace ui`."""
 
+import json
 import re
 import shutil
 import subprocess
@@ -11,9 +12,10 @@ from functools import partial
 from http.client import HTTPConnection
 from itertools import islice
 from pathlib import Path
+from statistics import median
 
 from benchmarks.bench import Bench, say
-from benchmarks.processes import RAGTRACE, serving
+from benchmarks.processes import RAGTRACE, Command, serving
 from benchmarks.results import Line, Result, Target, spread
 from benchmarks.workload import KEY, Workload
 from ragtrace.access import load_manifests
@@ -30,6 +32,8 @@ _REQUESTS = 1_000_000
 _BATCH_ROWS = 100_000
 _EXPOSURES = ("The commonest document's exposure", "A user's exposure")
 _TARGET = Target(1000, unit=" ms")
+_UI_REQUESTS = 100_000
+_UI_TARGET = Target(2, unit=" s")
 
 
 def console(bench: Bench) -> Callable[[], Result]:
@@ -54,11 +58,43 @@ def console(bench: Bench) -> Callable[[], Result]:
     return measure
 
 
+def ui(bench: Bench) -> Callable[[], Result]:
+    load = bench.workload(_UI_REQUESTS)
+    manifest, inputs = bench.manifest(load), {"a store": bench.store(load), "OTLP JSON": bench.lines(load)}
+
+    def start(traces: Path) -> tuple[float, float]:
+        """The seconds from the start of the command to its first page, and to its verdict."""
+        command: Command = [RAGTRACE, "ui", traces, "--manifest", manifest, "--port", "0"]
+        began = time.perf_counter()
+        with bench.scratch() as folder, serving(command, folder / "log", {}) as server:
+            port = _port(server, folder / "log")
+            page, first = _get(port, "/"), time.perf_counter() - began
+            counts = json.loads(_get(port, "/api/v1/overview"))["counts"]
+            whole = time.perf_counter() - began
+        if "Still judging" not in page and "Gate failed" not in page:
+            raise RagtraceError("the first page shows neither the progress nor the verdict")
+        if (counts["requests"], counts["fail"]) != (load.requests, load.planted_leaks):
+            raise RagtraceError("the console did not judge every request, or did not find every leak")
+        return round(first, 2), round(whole, 2)
+
+    def measure() -> Result:
+        lines = []
+        for what, times in bench.rounds({what: partial(start, path) for what, path in inputs.items()}).items():
+            first, whole = zip(*times, strict=True)
+            title = f"The first page of `ui` on {load.requests:,} requests in {what}"
+            lines.append(
+                Line(title, spread(first, "s"), f"all judged: {spread(whole, 's')}", median(first), _UI_TARGET)
+            )
+        return Result(lines)
+
+    return measure
+
+
 def _port(server: subprocess.Popen[bytes], log: Path) -> int:
     while not (announced := re.search(r"console +http://127\.0\.0\.1:(\d+)/", log.read_text())):
         if server.poll() is not None:
             raise RagtraceError(f"the server stopped. Its log ends:\n{log.read_text()[-2000:]}")
-        time.sleep(0.1)
+        time.sleep(0.02)
     return int(announced[1])
 
 
@@ -106,7 +142,7 @@ def _milliseconds(port: int, path: str, expected: str) -> float:
 
 
 def _get(port: int, path: str) -> str:
-    with closing(HTTPConnection("127.0.0.1", port, timeout=60)) as connection:
+    with closing(HTTPConnection("127.0.0.1", port, timeout=600)) as connection:
         connection.request("GET", path)
         response = connection.getresponse()
         if response.status != 200:

@@ -156,7 +156,7 @@ def list_requests(source: RequestSource, query: Query, page: int = 1, before: st
     has_older, has_newer = (True, has_more) if after else (has_more, bool(before or offset))
     outdated = Outdated(source.gate, source.inputs)
     return RequestPage(
-        _summaries(source, (row for _, row in found)),
+        summaries(source, (row for _, row in found)),
         total,
         counts,
         page,
@@ -176,10 +176,10 @@ def _position(cursor: str) -> Position | None:
 
 
 def newest(source: RequestSource, query: Query, limit: int, offset: int = 0) -> list[RequestSummary]:
-    return _summaries(source, source.index.find(query, limit, offset) if source.index else ())
+    return summaries(source, source.index.find(query, limit, offset) if source.index else ())
 
 
-def _summaries(source: RequestSource, rows: Iterable[RequestRow]) -> list[RequestSummary]:
+def summaries(source: RequestSource, rows: Iterable[RequestRow]) -> list[RequestSummary]:
     outdated = Outdated(source.gate, source.inputs)
     return [
         RequestSummary(

@@ -1,8 +1,8 @@
 """Rendering pages, the words and formats that templates use, and errors as pages."""
 
 import logging
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import parse_qsl, urlencode
 
@@ -19,6 +19,8 @@ from ragtrace.console.subjects import FilterError
 from ragtrace.contract import attributes as attr
 from ragtrace.contract.errors import RagtraceError
 from ragtrace.contract.times import format_time, to_datetime
+from ragtrace.contract.tokens import is_token
+from ragtrace.gates.render.view import View
 
 API_PREFIX = "/api/"
 # In the ASGI scope of a server that has a names token: "shown" or "hidden".
@@ -113,6 +115,27 @@ def _here(request: Request) -> str:
     return f"{path}?{query}" if query else str(path)
 
 
+class _CheckedNames(Mapping[str, str]):
+    """Names by token. It notices a token that has none."""
+
+    def __init__(self, names: Mapping[str, str]) -> None:
+        self._names = names
+        self.lacked_one = False
+
+    def __getitem__(self, token: str) -> str:
+        try:
+            return self._names[token]
+        except KeyError:
+            self.lacked_one |= is_token(token)
+            raise
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+
 def page_maker(*packages: str, **helpers: object) -> Callable[..., HTMLResponse]:
     """A `page(request, template, status, **context)` that also finds the templates of these packages."""
     words = {"METRIC_WORDS": METRIC_WORDS, "STAGE_WORDS": STAGE_WORDS, "STEP_WORDS": STEP_WORDS}
@@ -123,7 +146,16 @@ def page_maker(*packages: str, **helpers: object) -> Callable[..., HTMLResponse]
     def page(request: Request, template: str, status: int = 200, /, **context: object) -> HTMLResponse:
         place = {"path": request.scope["path"], "address": f"{request.scope['scheme']}://{request.headers['host']}"}
         place |= {"names_state": request.scope.get(NAMES_STATE), "here": _here(request)}
-        return HTMLResponse(render(template, frame=request.app.state.frame, **place, **context), status)
+        context |= place | {"frame": request.app.state.frame}
+        names = None
+        if isinstance(show := context.get("show"), View) and show.names:
+            names = _CheckedNames(show.names)
+            context["show"] = replace(show, names=names)
+        html = render(template, **context)
+        # Only the finished page tells whether a token was left among the names. Its top then has to say why.
+        return HTMLResponse(
+            render(template, has_unnamed=True, **context) if names and names.lacked_one else html, status
+        )
 
     return page
 

@@ -27,6 +27,8 @@ from ragtrace.console.names import ReadersNames, add_names
 from ragtrace.console.pages import Frame, page, problem
 from ragtrace.console.routes import Console, Section, api_routes, request_routes
 from ragtrace.console.source import LiveSource
+from ragtrace.console.waiting import Waiting
+from ragtrace.console.watching import WatchedFiles
 from ragtrace.contract.errors import InputError, RagtraceError
 from ragtrace.contract.tokens import Key
 from ragtrace.gates.render.view import View
@@ -113,7 +115,7 @@ def serving(console: Console, listener: socket.socket, hosts: Hosts, token: Secr
     """Serves in the background, and gives the address of the first page that has something to show."""
     index = console.source.index
     filled = (section.path for section in console.sections if section.has_content())
-    start = "/" if index and index.time_range() else next(filled, "/")
+    start = "/" if index is None or index.time_range() else next(filled, "/")
     with serve_http(console_app(console, hosts, token), listener):
         yield f"http://{authority(*listener.getsockname()[:2])}{start}"
 
@@ -139,13 +141,17 @@ def _add_console(
     handed += audit_routes(console)
     for router in (request_routes(console), api_routes(console), *handed):
         app.include_router(router)
+    files = console.source if isinstance(console.source, WatchedFiles) else None
+    if files:
+        # Before the guard is added, so that the guard comes first.
+        app.add_middleware(Waiting, files=files, console=console)
     tabs = {"/": "Overview", "/incidents": "Incidents", "/requests": "Requests"}
     tabs |= {each.path: each.label for each in console.sections}
     tabs |= {"/erase": "Erase"} if getattr(app.state, "change_token", None) else {}
     frame = Frame(
         tabs | {"/audit": "Audit", "/docs": "API"},
         finds_traces=True,
-        shows_names=bool(console.view.names),
+        shows_names=files.reveal if files else bool(console.view.names),
         has_sign_in=token is not None,
     )
     add_site(app, frame, hosts, token, for_programs)

@@ -19,7 +19,8 @@ from ragtrace.contract.errors import InputError
 from ragtrace.contract.secrets import SecretScanner
 from ragtrace.contract.times import format_time
 from ragtrace.gates import Gate
-from ragtrace.gates.batch.buckets import whole_traces
+from ragtrace.gates.batch.buckets import open_buckets
+from ragtrace.gates.batch.workers import no_progress
 from ragtrace.gates.findings import Cause
 from ragtrace.gates.rules import BUILT_IN
 from ragtrace.incidents.audit import Origin
@@ -60,8 +61,12 @@ class RequestSource(Protocol):
     """Any thread may use one."""
 
     is_live: bool
-    is_partial: bool
-    description: str
+
+    @property
+    def is_partial(self) -> bool: ...
+
+    @property
+    def description(self) -> str: ...
 
     @property
     def gate(self) -> Gate: ...
@@ -165,6 +170,14 @@ class LiveSource:
         return text
 
 
+class Watcher(Protocol):
+    """Is told how far a `FileSource` has come."""
+
+    def advance(self, phase: str, done: int, total: int) -> None: ...
+
+    def judged(self, row: RequestRow) -> None: ...
+
+
 class FileSource:
     """Reads and judges everything on entering. With `skip_bad`, unreadable input becomes a doubt."""
 
@@ -181,7 +194,9 @@ class FileSource:
         skip_bad: bool = False,
         partial: bool = False,
         origin: Origin | None = None,
+        watcher: Watcher | None = None,
     ) -> None:
+        self._watcher = watcher
         self.origin = origin or Origin(paths)
         self.is_partial = partial
         self.gate = gate
@@ -238,13 +253,25 @@ class FileSource:
         self.index.replace(rows)
         found.note(failure_of(row) for row in rows if row.incident)
 
+    def _whole_traces(self) -> Iterator[tuple[list[Span], bool]]:
+        """Each with whether it is still arriving."""
+        advance = self._watcher.advance if self._watcher else no_progress
+        advance("reading", 0, 0)
+        with open_buckets(self._paths, self._skipped if self._skip_bad else None, progress=advance) as buckets:
+            arriving = buckets.arriving()
+            for number in range(buckets.count):
+                advance("judging", number, buckets.count)
+                for traces in buckets.traces(number, self._skipped):
+                    yield from ((spans, trace_id in arriving) for trace_id, spans in traces.items())
+        advance("indexing", 0, 0)
+
     def _judge(self, found: IncidentBook) -> None:
         rows: list[RequestRow] = []
         # By whether their traces are still arriving.
         marks: dict[bool, list[Mark]] = {False: [], True: []}
         unseen: dict[bool, dict[str, list[Unseen]]] = {False: {}, True: {}}
         traces = 0
-        for spans, arriving in whole_traces(self._paths, self._skipped if self._skip_bad else None):
+        for spans, arriving in self._whole_traces():
             trace_id = spans[0].trace_id
             judged = self.gate.judge_batch([spans], {trace_id} if arriving else ())
             if judged.judgements and self._files:
@@ -253,7 +280,10 @@ class FileSource:
             marks[arriving] += judged.marks
             if judged.unseen:
                 unseen[arriving][trace_id] = judged.unseen
-            rows += (request_row(judgement, self.inputs) for judgement in judged.judgements)
+            for judgement in judged.judgements:
+                rows.append(request_row(judgement, self.inputs))
+                if self._watcher:
+                    self._watcher.judged(rows[-1])
             if len(rows) >= _BATCH_ROWS:
                 self._keep(rows, found)
                 rows = []

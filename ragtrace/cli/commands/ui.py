@@ -1,8 +1,16 @@
+import gc
+import signal
 import sys
+import threading
+import webbrowser
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Annotated
 
 import typer
 
+from ragtrace._util.display import printable
+from ragtrace._util.gc_pause import collection_paused
 from ragtrace.cli.options import JaegerUrl, KeyFiles, ManifestFiles, Partial, PolicyFile, Reveal
 
 app = typer.Typer()
@@ -12,7 +20,7 @@ app = typer.Typer()
 def ui(
     paths: Annotated[
         list[str],
-        typer.Argument(metavar="PATH...", help="Trace files, stores, runs, attack results, or folders of them."),
+        typer.Argument(metavar="PATH...", help="Trace files, stores, runs, or folders that hold them or will."),
     ],
     manifest: ManifestFiles = None,
     policy: PolicyFile = None,
@@ -23,43 +31,75 @@ def ui(
     ] = False,
     jaeger_url: JaegerUrl = None,
     key_file: KeyFiles = None,
-    host: Annotated[str, typer.Option(help="Off loopback, RAGTRACE_READ_TOKEN is needed.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free port.")] = 8318,
+    host: Annotated[
+        str, typer.Option(help="The address to listen on. Any but loopback needs RAGTRACE_READ_TOKEN.")
+    ] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on. 0 takes a free one.")] = 8318,
     allowed_hosts: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME", help="A host name that leads here, such as a proxy's. Repeatable."),
     ] = None,
     in_browser: Annotated[bool, typer.Option("--open", help="Open it in a browser.")] = False,
 ) -> None:
-    """Serve the console on files and runs. It only reads them."""
-    from ragtrace._util.keys import load_keys
-    from ragtrace._util.serving import listen
-    from ragtrace.access import load_manifests
-    from ragtrace.cli.stopping import open_and_wait
-    from ragtrace.collector.settings import read_token_from_env
-    from ragtrace.console.guard import Hosts
-    from ragtrace.console.routes import Console
-    from ragtrace.console.servers import check_exposure, serving
-    from ragtrace.console.source import FileSource
-    from ragtrace.evaluation.catalog import trace_paths
-    from ragtrace.evaluation.console_pages import Evaluations
-    from ragtrace.gates import Gate, load_policy
-    from ragtrace.gates.render.view import View, revealed_names
-    from ragtrace.incidents.audit import Origin
+    """Show traces and evaluation runs in a browser. It only reads them.
+
+    A large input is judged in the background, while the pages show the progress and the failures found so far.
+    """
+    # What the imports make lives until the exit, and collecting among it would delay the first page.
+    with collection_paused():
+        from ragtrace._util.keys import load_keys
+        from ragtrace._util.serving import listen
+        from ragtrace.access import load_manifests
+        from ragtrace.collector.settings import read_token_from_env
+        from ragtrace.console.guard import Hosts
+        from ragtrace.console.routes import Console
+        from ragtrace.console.servers import check_exposure, serving
+        from ragtrace.console.watching import WatchedFiles
+        from ragtrace.evaluation.catalog import trace_paths
+        from ragtrace.evaluation.console_pages import Evaluations
+        from ragtrace.gates import Gate, load_policy
+        from ragtrace.gates.render.view import View
+        from ragtrace.incidents.audit import Origin
+
+        gc.freeze()
 
     hosts, token = Hosts.parse(host, allowed_hosts), read_token_from_env()
     check_exposure(hosts, token, reveal)
-    keys = load_keys(key_file)
-    gate = Gate(load_manifests(manifest, keys), load_policy(policy), keys)
-    view = View(revealed_names(gate.manifests, reveal), jaeger_url)
+    keys, rules = load_keys(key_file), load_policy(policy)
     settings = [*(manifest or ()), *(key_file or ()), *([policy] if policy else ())]
-    traces = trace_paths(paths, settings, with_runs=bool(gate.manifests))
-    origin = Origin(traces, manifest or (), policy, key_file or ())
-    with listen(host, port, "--port") as listener:
-        if traces:
-            print("Judging the traces...", file=sys.stderr)
-        with (
-            FileSource(traces, gate, reveal=reveal, skip_bad=skip_bad, partial=partial, origin=origin) as source,
-            serving(Console(source, [Evaluations(paths)], view), listener, hosts, token) as address,
-        ):
-            open_and_wait(address, in_browser)
+    files = WatchedFiles(
+        lambda: trace_paths(paths, settings, with_runs=bool(manifest)),
+        lambda: Gate(load_manifests(manifest, keys), rules, keys),
+        Origin([], manifest or (), policy, key_file or ()),
+        reveal=reveal,
+        skip_bad=skip_bad,
+        partial=partial,
+    )
+    console = Console(files, [Evaluations(paths)], View(files.names, jaeger_url))
+    with listen(host, port, "--port") as listener, files:
+        if files.is_small():
+            files.judge()
+        with serving(console, listener, hosts, token) as address:
+            _open_and_work(address, in_browser, lambda: files.follow(_tell))
+    if files.progress and files.progress.error:
+        raise files.progress.error
+
+
+def _open_and_work(address: str, in_browser: bool, work: Callable[[], None]) -> None:
+    """The first signal ends `work` wherever it is, by way of its `finally` blocks. A second one ends the process."""
+
+    def interrupt(number: int, _: object) -> None:
+        signal.signal(number, signal.SIG_DFL)
+        raise KeyboardInterrupt
+
+    with suppress(KeyboardInterrupt):
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, interrupt)
+        print(f"console  {address}\nCtrl-C stops it.", flush=True)
+        if in_browser and sys.stdout.isatty():
+            threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()
+        work()
+
+
+def _tell(line: str) -> None:
+    print(printable(line), file=sys.stderr)
