@@ -53,7 +53,7 @@ def test_the_files_have_what_was_asked_and_answered(attack, world, out):
     listed, report = ((out / name).read_text() for name in ("adversarial_queries.txt", "report.md"))
     assert all(each.query in listed for found in run.targets[0].samples[0].variants.values() for each in found)
     assert "bert: no valid variant" in listed
-    assert all(part in report for part in ("(accuracy.svg)", "rouge", "worst", "antonym 1", "No valid variant"))
+    assert all(part in report for part in ("(accuracy.svg)", "ROUGE-L", "worst", "antonym 1", "No valid variant"))
 
 
 @pytest.mark.parametrize(
