@@ -14,6 +14,7 @@ from ragtrace.contract.tokens import sha256_hex
 from ragtrace.contract.verdicts import Verdict
 from ragtrace.gates.context import STAGES
 from ragtrace.gates.findings import Cause
+from ragtrace.gates.first_wording import first_wording
 from ragtrace.store import Query, RequestRow
 from ragtrace.store.verdicts import Position
 
@@ -27,8 +28,8 @@ _NO_PROFILE = b""
 
 
 def cause_id(rule: str, message: str) -> str:
-    """What the `cause` filter takes. The message is the one that pages show."""
-    return sha256_hex(f"{rule}\0{message}")[:12]
+    """What the `cause` filter takes. The message is the one that pages show, and rewording it keeps the id."""
+    return sha256_hex(f"{rule}\0{first_wording(message)}")[:12]
 
 
 @dataclass(frozen=True)

@@ -231,7 +231,7 @@ class FileSource:
         spans, arriving = [], False
         for store in self._stores:
             try:
-                with StoreReader(store) as reader:
+                with StoreReader(store, self._skip_again if self._skipped else None) as reader:
                     spans += reader.trace(trace_id)
                     arriving |= trace_id in reader.arriving()
             except InputError:
@@ -248,6 +248,10 @@ class FileSource:
 
     def mask(self, text: str) -> str:
         return self._mask(text)
+
+    def _skip_again(self, error: InputError) -> None:
+        if str(error) not in self._skipped:
+            self._skipped.append(str(error))
 
     def _keep(self, rows: list[RequestRow], found: IncidentBook) -> None:
         self.index.replace(rows)

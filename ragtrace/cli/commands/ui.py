@@ -1,10 +1,5 @@
 import gc
-import signal
 import sys
-import threading
-import webbrowser
-from collections.abc import Callable
-from contextlib import suppress
 from typing import Annotated
 
 import typer
@@ -12,6 +7,7 @@ import typer
 from ragtrace._util.display import printable
 from ragtrace._util.gc_pause import collection_paused
 from ragtrace.cli.options import JaegerUrl, KeyFiles, ManifestFiles, Partial, PolicyFile, Reveal
+from ragtrace.cli.stopping import open_and_work
 
 app = typer.Typer()
 
@@ -80,25 +76,9 @@ def ui(
         if files.is_small():
             files.judge()
         with serving(console, listener, hosts, token) as address:
-            _open_and_work(address, in_browser, lambda: files.follow(_tell))
+            open_and_work(address, in_browser, lambda: files.follow(_tell))
     if files.progress and files.progress.error:
         raise files.progress.error
-
-
-def _open_and_work(address: str, in_browser: bool, work: Callable[[], None]) -> None:
-    """The first signal ends `work` wherever it is, by way of its `finally` blocks. A second one ends the process."""
-
-    def interrupt(number: int, _: object) -> None:
-        signal.signal(number, signal.SIG_DFL)
-        raise KeyboardInterrupt
-
-    with suppress(KeyboardInterrupt):
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, interrupt)
-        print(f"console  {address}\nCtrl-C stops it.", flush=True)
-        if in_browser and sys.stdout.isatty():
-            threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()
-        work()
 
 
 def _tell(line: str) -> None:
