@@ -4,6 +4,7 @@ import os
 import shutil
 import sqlite3
 import tempfile
+import threading
 import zlib
 from pathlib import Path
 from typing import Any
@@ -47,6 +48,8 @@ class LogIndex:
         self.path = path
         uri = f"{path.absolute().as_uri()}?immutable=1" if path else ":memory:"
         self._database = sqlite3.connect(uri, uri=True, check_same_thread=False)
+        # From Python 3.12 on, threads that share a connection share its statements too, and get each other's rows.
+        self._lock = threading.Lock()
         if content:
             self._database.deserialize(content)
         self.state = msgspec.msgpack.decode(self._rows("SELECT content FROM state")[0][0], type=LogState)
@@ -86,7 +89,8 @@ class LogIndex:
         self._database.backup(database)
 
     def _rows(self, query: str, *values: str) -> list[Any]:
-        return self._database.execute(query, values).fetchall()
+        with self._lock:
+            return self._database.execute(query, values).fetchall()
 
 
 class IndexWriter(LogIndex):
@@ -95,6 +99,7 @@ class IndexWriter(LogIndex):
     def __init__(self, folder: Path, earlier: LogIndex | None) -> None:
         self._folder = Path(tempfile.mkdtemp(prefix=".ragtrace-", dir=folder))
         self._database = sqlite3.connect(self._folder / "index")
+        self._lock = threading.Lock()
         self._database.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -65536")
         if earlier:
             earlier.copy_to(self._database)

@@ -3,11 +3,13 @@
 import json
 import pickle
 import random
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 
 import pytest
 
 from ragtrace.access import Manifests, load_manifests, log
+from ragtrace.access.log_index import IndexWriter, LogState
 from ragtrace.access.sources.loader import Loader
 from ragtrace.access.write import sealed_log
 from ragtrace.contract.errors import InputError
@@ -247,6 +249,19 @@ def test_the_index_holds_no_name_and_is_never_believed_over_the_log(tmp_path, ha
     assert again.plain_secrets() == {"48.2 million"}
     assert again.has_spelling("financefolder")
     assert again.names()[KEY.token("user", "bot")] == "bot"
+
+
+def test_threads_that_ask_the_index_at_once_each_get_their_own_entry(tmp_path):
+    entries = {f"x{number}": [number] for number in range(1000)}
+    with closing(IndexWriter(tmp_path, None)) as writer:
+        writer.add(entries, 0)
+        index = writer.finish(LogState(), None, tmp_path)
+
+    def wrong(seed):
+        return [key for key in random.Random(seed).choices(list(entries), k=5000) if index.get(key) != entries[key]]
+
+    with ThreadPoolExecutor(4) as pool:
+        assert not any(pool.map(wrong, range(4)))
 
 
 def test_a_secret_in_two_spellings_is_one(tmp_path):
