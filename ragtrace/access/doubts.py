@@ -86,9 +86,9 @@ class Slip:
 
 
 class Standing(NamedTuple):
-    """Every principal that a user may have, and the slips that touch them on any document."""
+    """The principals that a user may have beside their own, and the slips that touch them on any document."""
 
-    widest: frozenset[str]
+    gained: frozenset[str]
     slips: tuple[Slip, ...]
 
 
@@ -104,7 +104,7 @@ class Doubts:
         self.documents = documents
         self._by_document: dict[str, list[Slip]] = {}
         self._by_principal: dict[str | None, list[Slip]] = {}
-        self._standings: dict[frozenset[str], Standing] = {}
+        self._standings: dict[tuple[frozenset[str], frozenset[str]], Standing] = {}
         for doubt in doubts:
             slip = Slip(doubt, within)
             for name in doubt.documents or ():
@@ -117,16 +117,18 @@ class Doubts:
         return self._by_document.get(document, ())
 
     def standing(self, reader: Reader) -> Standing:
-        found = self._standings.get(reader.principals)
+        # In parts, or each user would keep a copy of the groups that they share.
+        key = reader.direct, reader.inherited
+        found = self._standings.get(key)
         if found is None:
             if len(self._standings) >= _REMEMBERED_READERS:
                 self._standings.clear()
-            found = self._standings[reader.principals] = self._standing(reader)
+            found = self._standings[key] = self._standing(reader)
         return found
 
     def touching(self, reader: Reader, document: str) -> list[Slip]:
-        widest, slips = self.standing(reader)
-        return [*(slip for slip in self.of_document(document) if _touches(slip, reader, widest)), *slips]
+        gained, slips = self.standing(reader)
+        return [*(slip for slip in self.of_document(document) if _touches(slip, reader, gained)), *slips]
 
     def unlisted(self, document: str) -> Decision | None:
         """Why a document may be missing from the manifest."""
@@ -149,17 +151,17 @@ class Doubts:
 
     def _standing(self, reader: Reader) -> Standing:
         """One slip may lead to the next: a user under another spelling is in a group under another."""
-        widest, found = set(reader.principals), dict[Slip, None]()
-        waiting: list[str | None] = [*sorted(widest), None]
+        own, gained, found = reader.principals, frozenset[str](), dict[Slip, None]()
+        waiting: list[str | None] = [*sorted(own), None]
         while waiting:
             for slip in self._by_principal.get(waiting.pop(), ()):
-                if slip not in found and _touches(slip, reader, frozenset(widest)):
+                if slip not in found and _touches(slip, reader, gained):
                     found[slip] = None
-                    waiting += sorted(slip.gains - widest)
-                    widest |= slip.gains
+                    waiting += sorted(slip.gains - own - gained)
+                    gained |= slip.gains - own
         # In an order that tokens do not decide, so that every key gives the same finding.
         ordered = sorted(found, key=lambda slip: slip.decision.reason)
-        return Standing(frozenset(widest), tuple(ordered))
+        return Standing(gained, tuple(ordered))
 
     def _refusing(self, reader: Reader, rule: AccessRule, slips: list[Slip]) -> Slip | None:
         """A slip that could turn the rule's yes into a no."""
@@ -232,10 +234,10 @@ def _admits(allow: Matcher, reader: Reader) -> bool:
     return allow.matches(reader.admitted_as) or (reader.reads_all and not reader.disabled)
 
 
-def _touches(slip: Slip, reader: Reader, widest: frozenset[str]) -> bool:
+def _touches(slip: Slip, reader: Reader, gained: frozenset[str]) -> bool:
     """An unknown user may be anyone."""
-    named = slip.users is None or reader.unknown is not None or slip.users.matches(widest)
-    return named and not slip.unless.matches(reader.principals)
+    named = slip.users is None or reader.unknown is not None or slip.users.matches(reader.principals | gained)
+    return named and not slip.unless.matches_reader(reader)
 
 
 def _changing(audience: Matcher, changes: Iterable[tuple[Slip, frozenset[str]]]) -> Slip | None:

@@ -45,7 +45,7 @@ def touched_part(
                 related += slip.doubt.others
             sources.update(related)
             waiting += related
-    widest = frozenset[str]().union(*(index.doubts.standing(reader).widest for reader in readers))
+    widest = frozenset[str]().union(*(reader.principals | index.doubts.standing(reader).gained for reader in readers))
 
     def matching(grants: tuple[Grant, ...]) -> tuple[Grant, ...]:
         found = tuple(grant for grant in grants if widest.issuperset(principals((grant,))))

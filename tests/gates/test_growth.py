@@ -39,13 +39,16 @@ def test_the_order_of_a_chain_takes_memory_in_step_with_its_length():
     assert peak(12_000) < 3.5 * peak(4000)
 
 
-def test_users_share_the_groups_that_their_groups_are_in(tmp_path):
+@pytest.mark.parametrize("doubts", [[], [{"kind": "status", "users": ["user:nobody"]}]])
+def test_users_share_the_groups_that_their_groups_are_in(tmp_path, doubts):
     def peak(parents):
         given = growth.users(500, parents)
+        given.permissions["doubts"] = doubts
         for number, user in enumerate(given.permissions["users"]):
             user["groups"].append(f"team-{number}")
         return growth.peak_bytes(growth.prepared(given, tmp_path))
 
+    peak(1)  # loads what every run needs
     assert peak(300) < 1.25 * peak(1)
 
 
