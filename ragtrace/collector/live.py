@@ -85,6 +85,7 @@ class LiveGate:
         self._loaded: Loaded | None = None
         self._rejudging: Generator[bool, None, None] | None = None
         self._rejudges_again = False
+        self._replacements = store.replacements()
         # The traces that changed permissions touch, and how far the access log had been read when the last was added.
         self._touched: dict[str, None] = {}
         self._log_marks = store.verdicts.marks()
@@ -126,7 +127,8 @@ class LiveGate:
 
     def has_judged(self, time_ns: int) -> bool:
         """Whether all that was received before that time has its verdict. Any thread may ask."""
-        settled = self._loaded is self._reloader.current and self._rejudging is None and not self._touched
+        is_current = self._loaded is self._reloader.current and self._replacements == self._store.replacements()
+        settled = is_current and self._rejudging is None and not self._touched
         is_read = self._judged_up_to_ns >= time_ns or not self._cursor.backlog()
         return settled and is_read and all(since_ns >= time_ns for since_ns in self._judge.deferred.copy().values())
 
@@ -153,6 +155,8 @@ class LiveGate:
         self._checked_ns, loaded = self._reloader.checked_ns, self._reloader.current
         if loaded is not self._loaded:
             self._take_up(loaded)
+        if (replacements := self._store.replacements()) != self._replacements:
+            self._take_up_restored(replacements)
         has_more = self._judge_arrived()
         # A deadline counts only once everything that arrived before it has been read.
         read_up_to, deferred = self._judged_up_to_ns, self._judge.deferred
@@ -205,9 +209,7 @@ class LiveGate:
     def _take_up(self, loaded: Loaded) -> None:
         old, periods = self._loaded, [*logged_periods(loaded, self._log_marks)]
         if old is None or changes_all(old, loaded):
-            # One that is under way goes on to its end, or a steady stream of changes would let none finish.
-            self._rejudges_again = self._rejudging is not None
-            self._rejudging = self._rejudging or self._rejudge()
+            self._start_rejudging()
             self._touched |= dict.fromkeys(self._judge.running_in([Period(0, NEVER)]))
         else:
             periods += changed_periods(old, loaded)
@@ -217,6 +219,13 @@ class LiveGate:
             self._touched |= dict.fromkeys(self._store.verdicts.traces_of_period(*period))
         self._touched |= dict.fromkeys(self._judge.running_in(periods))
         self._log_marks, self._has_new_marks, self._loaded = log_marks(loaded), True, loaded
+
+    def _take_up_restored(self, replacements: int) -> None:
+        """A damaged segment may be whole again, and whatever it holds was passed over meanwhile."""
+        self._start_rejudging()
+        self._touched |= self._recording.unreadable
+        self._recording.unreadable.clear()
+        self._replacements = replacements
 
     def _judge_touched(self, loaded: Loaded) -> bool:
         """Also ends the waits that are over. Returns whether there are more."""
@@ -245,6 +254,11 @@ class LiveGate:
             self._judge.judge_stored(self._standpoint(deadlines), trace_ids)
         if self._rejudging:
             self._judged_meanwhile.update(trace_ids)
+
+    def _start_rejudging(self) -> None:
+        """One that is under way goes on to its end, or a steady stream of changes would let none finish."""
+        self._rejudges_again = self._rejudging is not None
+        self._rejudging = self._rejudging or self._rejudge()
 
     def _stop_rejudging(self) -> None:
         if self._rejudging:

@@ -94,6 +94,8 @@ class Recording:
         self.deadlines: dict[str, int] = {}
         # When each trace arrived that may wait for the permissions to catch up.
         self.arrivals: dict[str, int] = {}
+        # Traces that had a verdict, and of which no span could be read: they lie in a damaged part of the store.
+        self.unreadable: dict[str, None] = {}
         health.watch(RULES_TASK)
 
     def note(self, marks: Iterable[Mark]) -> None:
@@ -150,6 +152,7 @@ class Recording:
             elif error and not 0 < len(sure) == len(judgements):
                 outcome.rows.append(row_for(spans, Verdict.INCONCLUSIVE))
         stored = self._index.of_traces(outcomes)
+        self.unreadable |= dict.fromkeys(row.trace_id for row in stored if not results[row.trace_id].spans)
         standing = self._standing_without_key({trace_id: outcomes[trace_id] for trace_id in keyless}, stored)
         for trace_id in standing | self._standing_despite_damage(results, outcomes, stored):
             del outcomes[trace_id]

@@ -29,14 +29,20 @@ class DamageWatch:
         # By file and place. A segment has a stamp, by which it shows when a sound copy is put in its place.
         self._parts: dict[tuple[str, str], tuple[DamagedPart, Stamp | None]] = {}
         self._messages: dict[tuple[str, str], str] = {}
+        self._replacements = 0
 
     def parts(self) -> list[DamagedPart]:
         """Those that the store still lists."""
         for place, (_, stamp) in self._parts.copy().items():
             if stamp and stamp != stamp_of(stamp.path):
+                self._replacements += 1
                 self._parts.pop(place, None)
                 self._messages.pop(place, None)
         return [part for part, _ in self._parts.copy().values()]
+
+    def replacements(self) -> int:
+        self.parts()
+        return self._replacements
 
     def messages(self) -> tuple[str, ...]:
         self.parts()

@@ -115,6 +115,10 @@ class Store:
         """Like `traces`, it passes over the damage that `stats` lists."""
         return self._upkeep.watch.reader()
 
+    def replacements(self) -> int:
+        """Rises when another file takes the place of a damaged segment: what was passed over may then be whole."""
+        return self._upkeep.watch.replacements()
+
     def cursor(self, name: str) -> Cursor:
         """Goes on from its last commit. A new one starts with the next batch."""
         return Cursor(self._inbox, name)

@@ -56,3 +56,32 @@ def test_lost_spans_neither_pass_a_request_nor_withdraw_its_failure(tmp_path):
         eventually(lambda: metric(collector, "pending_traces") == 0)
         assert [row.verdict for row in collector.store.verdicts.of_traces([leaking[0].trace_id])] == ["fail"]
         assert [row.verdict for row in collector.store.verdicts.of_traces([clean[0].trace_id])] == ["inconclusive"]
+
+
+@pytest.mark.parametrize(("user", "verdict"), [("u-fin", "pass"), ("u-emp", "fail")])
+def test_a_segment_that_is_put_back_is_judged(tmp_path, user, verdict):
+    with Store(tmp_path / "store") as store:
+        store.append(request_spans(user))
+        store.compact()
+    (segment,) = (tmp_path / "store/segments").glob("*.parquet")
+    kept = segment.rename(tmp_path / "kept")
+    with gating(tmp_path) as collector:
+        eventually(lambda: not collector.coverage.is_behind() and collector.health.failing)
+        assert counts(collector) == (0, 0, 0, 0, 0)
+        kept.rename(segment)
+        eventually(lambda: not collector.health.failing and not collector.coverage.is_behind())
+        assert indexed(collector) == [verdict]
+
+
+def test_a_change_of_permissions_reaches_an_old_request_once_its_segment_is_back(tmp_path):
+    manifest = write_manifest(tmp_path / "manifest.json", ["authenticated"], valid_from="2020-01-01T00:00:00Z")
+    with gating(tmp_path, manifest=manifest, rejudge_window=0.001) as collector:
+        send(collector, request_spans("u-emp"))
+        eventually(lambda: indexed(collector) == ["pass"] and not collector.coverage.is_behind())
+        segment = segment_of(collector)
+        kept = segment.rename(tmp_path / "kept")
+        write_manifest(manifest, ["user:u-fin"], valid_from="2020-01-01T00:00:00Z")
+        eventually(lambda: collector.health.failing and not collector.coverage.is_behind())
+        kept.rename(segment)
+        eventually(lambda: not collector.health.failing and not collector.coverage.is_behind())
+        assert indexed(collector) == ["fail"]
