@@ -21,12 +21,21 @@ from ragtrace.gates.order import check_clocks
 from ragtrace.gates.plaintext import PlaintextScanner, secret_finder, why_unsearched
 from ragtrace.gates.policy import Policy
 from ragtrace.gates.precedents import Case, Precedent, Precedents
-from ragtrace.gates.request import Request
+from ragtrace.gates.request import Damage, Request
 from ragtrace.gates.rulebook import active_rules, load_rules
 from ragtrace.gates.rules import BUILT_IN, NEED_AN_EVENT, is_uneventful
 from ragtrace.gates.trace import Trace
 from ragtrace.gates.waivers import Waivers
-from ragtrace.traces.coverage import Mark, Unseen, cut_span, is_checkpoint, marks_of, unread_trace, unrecorded_route
+from ragtrace.traces.coverage import (
+    DAMAGED_TRACE,
+    Mark,
+    Unseen,
+    cut_span,
+    is_checkpoint,
+    marks_of,
+    unread_trace,
+    unrecorded_route,
+)
 from ragtrace.traces.span import Span
 
 _DAMAGE = attrgetter("damage")
@@ -267,7 +276,11 @@ def _survey(
     routes = {span.span_id: unrecorded_route(span) for span in others if attr.UNRECORDED_ROUTE in span.attributes}
     if not requests:
         return [*routes.values(), *filter(None, [unread_trace(spans, leniency)])]
-    if cut := cut_span(spans):
+    if marker := next((span for span in others if span.name == DAMAGED_TRACE), None):
+        for request in requests:
+            request.damage.append(Damage.of_store(marker.span_id))
+            request.is_query_cut |= request.foreign
+    elif cut := cut_span(spans):
         for request in requests:
             request.cut, request.complete = (cut[0].span_id, cut[1]), False
             request.is_query_cut |= request.foreign

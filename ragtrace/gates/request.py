@@ -72,6 +72,11 @@ class Damage(msgspec.Struct, gc=False, frozen=True):
             span_id, "copies of a span differ", "Find the processor or backend that rewrites ragtrace attributes."
         )
 
+    @classmethod
+    def of_store(cls, span_id: str) -> "Damage":
+        remedy = "Restore a backup. `ragtrace store verify` lists what is damaged and what was lost."
+        return cls(span_id, "the store was damaged, and may have lost spans of this trace", remedy)
+
 
 class Content(msgspec.Struct, gc=False, eq=False):
     """A text that stood at a stage: `retrieved`, `reranked`, `prompt` or `answer`. `docs` were found in it by shape."""

@@ -2,8 +2,10 @@
 
 import sqlite3
 import time
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
+from operator import itemgetter
 from os import PathLike
 from pathlib import Path
 
@@ -18,7 +20,7 @@ from ragtrace.store.codec import SLOTS, by_trace, slot_of
 from ragtrace.store.database import Database
 from ragtrace.store.layout import INBOX
 from ragtrace.traces.conventions.calls import recognise
-from ragtrace.traces.coverage import Mark, checkpoint_span
+from ragtrace.traces.coverage import DAMAGED_TRACE, Mark, checkpoint_span
 from ragtrace.traces.span import Span
 
 SCHEMA = ("CREATE TABLE IF NOT EXISTS losses (id TEXT PRIMARY KEY, description TEXT NOT NULL)",)
@@ -26,14 +28,13 @@ LOSSES = SummedTable("losses", "id, description")
 
 # The service of the checkpoints that stand for a loss.
 DAMAGED_STORE = "ragtrace-damaged-store"
-_CUT = "ragtrace.damaged_trace"
 _SECOND_NS = 10**9
 
 
 class Loss(msgspec.Struct, frozen=True):
     """Spans that started from `since_ns` to `until_ns`, and had arrived by `received_ns`.
 
-    `traces` is 0 if their number is unknown. `slots` has the first and the last of each range that they lay in.
+    `traces` is 0 if their number is unknown. `slots` has the first and the last of each of their ranges, in order.
     """
 
     part: str
@@ -81,7 +82,8 @@ class Loss(msgspec.Struct, frozen=True):
         if min(span.start_ns for span in trace) > self.until_ns or max(span.end_ns for span in trace) < self.since_ns:
             return False
         slot = slot_of(trace[0].trace_id)
-        return any(first <= slot <= last for first, last in self.slots)
+        place = bisect_left(self.slots, slot, key=itemgetter(1))
+        return place < len(self.slots) and self.slots[place][0] <= slot
 
 
 def note_losses(connection: sqlite3.Connection, losses: Iterable[Loss]) -> None:
@@ -93,13 +95,18 @@ def read_losses(connection: sqlite3.Connection) -> tuple[Loss, ...]:
     return tuple(msgspec.json.decode(description, type=Loss) for _, description in LOSSES.rows(connection))
 
 
-def loss_caveats(roots: Iterable[str | PathLike[str]], since_ns: int | None, until_ns: int | None) -> list[str]:
-    """For an answer to who saw what."""
+def losses_of_period(roots: Iterable[str | PathLike[str]], since_ns: int | None, until_ns: int | None) -> list[Loss]:
+    """Those that these stores have on record."""
     losses: list[Loss] = []
     for root in roots:
         with closing(Database(Path(root, INBOX), read_only=True)) as database, database.reading() as connection:
             losses += read_losses(connection)
-    is_touched = any(it.until_ns >= (since_ns or 0) and (until_ns is None or it.since_ns < until_ns) for it in losses)
+    return [it for it in losses if it.until_ns >= (since_ns or 0) and (until_ns is None or it.since_ns < until_ns)]
+
+
+def loss_caveats(roots: Iterable[str | PathLike[str]], since_ns: int | None, until_ns: int | None) -> list[str]:
+    """For an answer to who saw what."""
+    is_touched = bool(losses_of_period(roots, since_ns, until_ns))
     return ["a store was damaged and lost spans of this period, which cannot be shown"] if is_touched else []
 
 
@@ -111,15 +118,19 @@ def marking_skipped(batches: Iterable[list[Span]], skipped: Sequence[str]) -> It
 
 
 def marking_cuts(spans: list[Span], losses: Sequence[Loss]) -> list[Span]:
-    """Adds a span with no parent to each whole trace that may lack some, so that the gate takes it as cut.
-
-    Only other instrumentation needs that. Our own requests state how many steps they had.
-    """
+    """Adds a span to each whole trace that may lack some and would not show it, so that the gate sees damage."""
     if not losses:
         return spans
     traces = by_trace(spans).values()
     cut = (trace for trace in traces if any(loss.may_have_cut(trace) for loss in losses))
-    return spans + [_orphan(trace) for trace in cut if any(map(_is_of_other_instrumentation, trace))]
+    return spans + [_orphan(trace) for trace in cut if _rests_on_other_spans(trace)]
+
+
+def _rests_on_other_spans(trace: list[Span]) -> bool:
+    """Our own requests state how many steps they had. But one with no check may have had a span that a policy names."""
+    has_check = any(span.attributes.get(attr.STAGE) == attr.STAGE_CHECK for span in trace)
+    is_unchecked = not has_check and any(span.attributes.get(attr.DOCS) for span in trace)
+    return is_unchecked or any(map(_is_of_other_instrumentation, trace))
 
 
 def _is_of_other_instrumentation(span: Span) -> bool:
@@ -128,5 +139,5 @@ def _is_of_other_instrumentation(span: Span) -> bool:
 
 def _orphan(trace: list[Span]) -> Span:
     last = max(trace, key=lambda span: (span.start_ns, span.span_id))
-    ids = sha256_hex(f"{_CUT} {last.trace_id}")
-    return Span(last.trace_id, ids[:16], ids[16:32], _CUT, last.start_ns, last.start_ns, {}, last.resource)
+    ids = sha256_hex(f"{DAMAGED_TRACE} {last.trace_id}")
+    return Span(last.trace_id, ids[:16], ids[16:32], DAMAGED_TRACE, last.start_ns, last.start_ns, {}, last.resource)

@@ -17,6 +17,8 @@ _is_id = re.compile("[0-9a-f]{16}").fullmatch
 _INTERNAL = 1
 
 LOST, UNREAD, ROUTE = "lost_requests", "unread_traces", "unrecorded_routes"
+# The name of the span that a store adds to a trace of which it may have lost some.
+DAMAGED_TRACE = "ragtrace.damaged_trace"
 
 EXPORT_WHOLE_TRACES = (
     "Export whole traces. Look for tail sampling that decided too early, a full export queue, or a missing file."

@@ -7,17 +7,17 @@ import shutil
 import sqlite3
 import time
 from contextlib import closing
-from itertools import count
+from itertools import count, starmap
 
 import pytest
 from msgspec.structs import replace
 
-from ragtrace.access import load_manifests
+from ragtrace.access import Manifests, load_manifests
 from ragtrace.collector.erasing import erase_user
 from ragtrace.contract.errors import InputError
 from ragtrace.contract.times import exact_time
 from ragtrace.contract.verdicts import Verdict
-from ragtrace.gates import Selection, gate_paths, load_policy
+from ragtrace.gates import Policy, Selection, gate_paths, load_policy
 from ragtrace.store import Query, RequestRow, Retention, Store, StoreReader
 from ragtrace.store.codec import pack_batch
 from ragtrace.store.incidents import Failure, IncidentBook
@@ -25,6 +25,7 @@ from ragtrace.store.orders import Order, place_order
 from ragtrace.store.repair import repair
 from ragtrace.store.verification import verify
 from tests.collector.support import FRAMEWORKS_MANIFEST, read, request_spans
+from tests.gates import build
 from tests.store.harms import SEGMENT_HARMS, flip, flip_in, flip_page
 from tests.store.workload import canonical, request, requests, segment_files, stored
 from tests.support import FRAMEWORKS, KEY, ROOT, call_cli
@@ -119,6 +120,44 @@ def test_a_trace_that_may_have_lost_spans_does_not_pass(store):
     after = gate(store.path, policy=policy, skip_bad=True).counts
     assert before["pass"] and not after["pass"]
     assert after["leaks"] <= before["leaks"]
+
+
+@pytest.mark.parametrize("is_ours", [False, True])
+@pytest.mark.parametrize(("user", "failing"), [("eve", set()), ("ada", {"leak"})])
+def test_a_request_that_lost_its_check_is_not_blamed_for_that(store, tmp_path, is_ours, user, failing):
+    listed = {"version": 1, "documents": [{"id": "plan", "allow": ["user:eve"]}], "users": [{"id": user}]}
+    manifests = Manifests.of(listed, keys=[KEY])
+    policy = Policy(acl_spans=["authorize"], rules={"acl-missing": "fail", "coverage": "off"})
+    root = build.span(build.ROOT_ID, 0, 500, {}, "")
+    ours = build.request(build.retrieval(2, "plan"), build.answer(3, "plan"), user=user)
+    file = compacted(store, [build.span(build.sid(1), 20, 30, {}, name="authorize")])
+    store.append(ours if is_ours else [root, build.retriever(2, "plan", user=user)])
+
+    def judged(source):
+        report = gate_paths([source], manifests, policy, [KEY])
+        return {each.rule for each in report.findings if each.verdict is Verdict.FAIL}, report.counts["pass"]
+
+    assert judged(store.path) == (failing, not failing)
+    store.close()
+    file.unlink()
+    list(repair(store.path))
+    assert call_cli("export", store.path, "--scrub", "-o", tmp_path / "out").returncode == 0
+    assert judged(store.path) == judged(tmp_path / "out") == (failing, 0)
+
+
+def test_search_and_show_tell_of_a_loss(store):
+    lost, kept = request_spans("u-emp"), request_spans()
+    file = compacted(store, lost)
+    later = exact_time(time.time_ns())
+    store.append(kept)
+    store.close()
+    commands = [("search", store.path), *(("show", spans[0].trace_id, store.path) for spans in (lost, kept))]
+    assert not any("lost spans" in call_cli(*command).stderr for command in commands)
+    file.unlink()
+    list(repair(store.path))
+    told = [("lost spans" in done.stderr, done.returncode) for done in starmap(call_cli, commands)]
+    assert told == [(True, 0), (True, 2), (False, 0)]
+    assert "lost spans" not in call_cli("search", store.path, "--since", later).stderr
 
 
 @pytest.mark.parametrize("lost", range(4))

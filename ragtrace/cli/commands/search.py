@@ -72,6 +72,7 @@ def search(
     """
     from ragtrace.access import load_manifests
     from ragtrace.store import Query, StoreReader
+    from ragtrace.store.losses import losses_of_period
     from ragtrace.store.query import tokens_under_every_key
 
     keys = load_keys(key_file)
@@ -103,6 +104,8 @@ def search(
                 if policy:
                     raise
                 print(printable(str(error)), file=sys.stderr)
+    for loss in losses_of_period([store], query.since_ns, query.until_ns):
+        print(printable(f"The store was damaged: {loss}."), file=sys.stderr)
     typed: Typed = {"user": user or (), "doc": doc or (), "tenant": tenant or ()}
     warn_of_unlisted(typed, keys, manifests, refuse=not hits)
     if tenant and not manifests:

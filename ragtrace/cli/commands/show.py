@@ -1,7 +1,9 @@
+import sys
 from typing import Annotated
 
 import typer
 
+from ragtrace._util.display import printable
 from ragtrace._util.keys import load_keys
 from ragtrace.access import load_manifests
 from ragtrace.cli.options import JaegerUrl, KeyFiles, ManifestFiles, PolicyFile, Reveal, RulesUrl, wants_color
@@ -9,6 +11,8 @@ from ragtrace.gates import Gate, load_policy
 from ragtrace.gates.render.chain import render_chain
 from ragtrace.gates.render.view import View, revealed_names
 from ragtrace.gates.run import judge_trace
+from ragtrace.store import find_sources
+from ragtrace.store.losses import losses_of_period
 
 app = typer.Typer()
 
@@ -34,5 +38,13 @@ def show(
     keys = load_keys(key_file)
     manifests = load_manifests(manifest, keys)
     view = View(revealed_names(manifests, reveal), jaeger_url, color=wants_color(), rules_url=rules_url)
-    judgements = judge_trace(Gate(manifests, load_policy(policy), keys), trace_id, paths)
+    gate, since_ns, until_ns = Gate(manifests, load_policy(policy), keys), None, None
+    try:
+        judgements = judge_trace(gate, trace_id, paths)
+        since_ns = min(each.request.start_ns for each in judgements)
+        until_ns = max(each.request.end_ns for each in judgements) + 1
+    finally:
+        # A trace that is not found may have been in any loss.
+        for loss in losses_of_period(find_sources(paths)[0], since_ns, until_ns):
+            print(printable(f"The store was damaged: {loss}."), file=sys.stderr)
     print("\n".join(render_chain(judgement, view) for judgement in judgements), end="")
