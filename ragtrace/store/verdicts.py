@@ -53,6 +53,8 @@ _SUMMED = (SummedTable("profiles", "term, content"), SummedTable("marks", "name,
 _CRC_BYTES = 4
 
 _DELETE_POSTINGS = "DELETE FROM postings WHERE (term, start_ns, id) IN (SELECT * FROM (VALUES {}))"
+# When an earlier release drops a request, it leaves the kinds of posting that it does not know.
+_IS_LEFT_BEHIND = "NOT EXISTS (SELECT 1 FROM requests WHERE id = postings.id AND start_ns = postings.start_ns)"
 _TRACES_AT_ONCE = 1024
 # Statements are prepared once for each of these numbers of rows.
 _ROWS_AT_ONCE = (2048, 128, 8, 1)
@@ -151,6 +153,8 @@ class VerdictIndex:
         return self._database.size_bytes()
 
     def purge(self) -> bool:
+        with self._database.writing() as connection:
+            connection.execute(f"DELETE FROM postings WHERE {_IS_LEFT_BEHIND}")
         return self._database.purge()
 
     def check_whole(self) -> None:
@@ -171,7 +175,9 @@ class VerdictIndex:
                     balance += sum(map(hash, _postings([(stored[0], row)])))
                 else:
                     unchecked.add(stored[0])
-            postings = connection.execute("SELECT term, start_ns, id, verdict FROM postings")
+            postings = connection.execute(
+                f"SELECT term, start_ns, id, verdict FROM postings WHERE NOT {_IS_LEFT_BEHIND}"
+            )
             if balance != sum(hash(each) for each in postings if each[2] not in unchecked):
                 raise AlteredError("its index does not match its requests")
 
@@ -193,7 +199,7 @@ class VerdictIndex:
             first = connection.execute("SELECT coalesce(max(id), 0) + 1 FROM requests").fetchone()[0]
             new = list(enumerate(rows, first))
             _for_all(connection, "INSERT INTO requests VALUES {}", list(itertools.starmap(_request, new)))
-            _for_all(connection, "INSERT INTO postings VALUES {}", _postings(new))
+            _for_all(connection, "INSERT OR REPLACE INTO postings VALUES {}", _postings(new))
             connection.executemany(
                 "INSERT OR IGNORE INTO profiles VALUES (?, ?)",
                 [(_profile_term(profile), profile) for profile in {row.profile for row in rows} if profile],

@@ -18,7 +18,7 @@ from ragtrace.contract.errors import InputError
 from ragtrace.contract.times import exact_time
 from ragtrace.contract.verdicts import Verdict
 from ragtrace.gates import Policy, Selection, gate_paths, load_policy
-from ragtrace.store import Query, RequestRow, Retention, Store, StoreReader
+from ragtrace.store import Query, RequestRow, Retention, Store, StoreReader, VerdictIndex
 from ragtrace.store.codec import pack_batch
 from ragtrace.store.incidents import Failure, IncidentBook
 from ragtrace.store.orders import Order, place_order
@@ -329,6 +329,20 @@ def test_what_an_earlier_release_writes_is_no_damage(full):
     Store(full, background=False).close()
     flip_in(full / "inbox.sqlite", b"ab" * 8, 3)
     assert verify(full).errors
+
+
+@pytest.mark.parametrize("judged_next", [None, "the same", "another"])
+def test_postings_that_an_earlier_release_left_behind_are_no_damage(full, judged_next):
+    """When it drops a request, it drops only the kinds of posting that it knows."""
+    with VerdictIndex(full / "verdicts.sqlite") as index:
+        (row,) = index.find(Query())
+        with closing(sqlite3.connect(full / "verdicts.sqlite")) as connection, connection:
+            connection.execute("DELETE FROM requests")
+        rows = {None: [], "the same": [row], "another": [replace(row, trace_id="ba" * 16, start_ns=6)]}[judged_next]
+        index.replace(rows)
+        assert verify(full).errors == []
+        index.purge()
+        assert sum(index.counts(Query(users=(row.user,))).values()) == len(rows)
 
 
 class Killed(BaseException):
