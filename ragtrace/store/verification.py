@@ -123,5 +123,7 @@ def _verify_index(file: Path) -> None:
 
 def _verify_book(file: Path) -> None:
     if file.exists():
+        if not file.stat().st_size:  # SQLite would take it for a new one
+            raise DamageError(file, "", "is empty")
         with IncidentBook(file, read_only=True) as book:
             book.check_whole()

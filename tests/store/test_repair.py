@@ -322,6 +322,13 @@ def test_a_damaged_book_keeps_its_handling_if_that_is_whole(full):
         assert (book.get("one").status, book.events()[-1].reason) == ("acknowledged", "looking into it")
 
 
+def test_an_emptied_book_is_damage(full):
+    (full / "incidents.sqlite").write_bytes(b"")
+    assert verify(full).is_damaged("incidents.sqlite")
+    assert "Lost: its events" in "".join(repair(full))
+    assert verify(full).errors == []
+
+
 def test_what_an_earlier_release_writes_is_no_damage(full):
     with closing(sqlite3.connect(full / "inbox.sqlite")) as connection, connection:
         connection.execute("UPDATE removed SET number = 8")
