@@ -9,13 +9,12 @@ from ragtrace.collector.reloading import Loaded
 from ragtrace.collector.verdicts import failure_of, request_row
 from ragtrace.contract.verdicts import Verdict
 from ragtrace.gates.engine import Gate
-from ragtrace.gates.rules import BUILT_IN
+from ragtrace.gates.rules import BUILT_IN_IDS
 from ragtrace.incidents.causes import UNTOLD, RootCause
 from ragtrace.store import RequestRow, Store
 from ragtrace.traces.span import Span
 
 _BATCH_ROWS = 1024
-_BUILT_IN = frozenset(rule.id for rule in BUILT_IN)
 
 
 class Backfill:
@@ -39,7 +38,7 @@ class Backfill:
     def _fill(self, loaded: Loaded, trace_ids: list[str]) -> None:
         stored, traces = self._store.verdicts.of_traces(trace_ids), self._store.traces(trace_ids)
         # A custom rule may be slow, so it runs only where a verdict rests on one.
-        custom = {row.trace_id for row in stored if not _BUILT_IN.issuperset(row.rules)}
+        custom = {row.trace_id for row in stored if not BUILT_IN_IDS.issuperset(row.rules)}
         gates = {trace_id: loaded.gate if trace_id in custom else loaded.built_in for trace_id in traces}
         judged = (row for trace_id, spans in traces.items() for row in _judged(gates[trace_id], loaded, spans))
         fresh = {(row.trace_id, row.span_id): row for row in judged}

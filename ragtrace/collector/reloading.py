@@ -16,7 +16,7 @@ from ragtrace.contract.errors import InputError
 from ragtrace.contract.tokens import Key
 from ragtrace.gates.engine import Gate
 from ragtrace.gates.policy import load_policy
-from ragtrace.gates.rules import BUILT_IN
+from ragtrace.gates.rules import BUILT_IN_IDS
 from ragtrace.scrub.scrubber import Scrubber
 from ragtrace.traces.span import Span
 
@@ -148,7 +148,7 @@ def _without_custom_rules(gate: Gate) -> Gate:
     policy = gate.policy
     if not policy.custom_rules:
         return gate
-    off = dict.fromkeys(gate.rules.keys() - {rule.id for rule in BUILT_IN}, "off")
+    off = dict.fromkeys(gate.rules.keys() - BUILT_IN_IDS, "off")
     services = {name: own.model_copy(update={"rules": {**own.rules, **off}}) for name, own in policy.services.items()}
     return Gate(gate.manifests, policy.changed(rules={**policy.rules, **off}, services=services), gate.keys)
 

@@ -23,7 +23,7 @@ from ragtrace.gates.policy import Policy
 from ragtrace.gates.precedents import Case, Precedent, Precedents
 from ragtrace.gates.request import Damage, Request
 from ragtrace.gates.rulebook import active_rules, load_rules
-from ragtrace.gates.rules import BUILT_IN, NEED_AN_EVENT, is_uneventful
+from ragtrace.gates.rules import BUILT_IN_IDS, NEED_AN_EVENT, is_uneventful
 from ragtrace.gates.trace import Trace
 from ragtrace.gates.waivers import Waivers
 from ragtrace.traces.coverage import (
@@ -41,7 +41,6 @@ from ragtrace.traces.span import Span
 _DAMAGE = attrgetter("damage")
 _PASS, _UNDECIDED = Verdict.PASS, Verdict.PENDING
 _NOTHING = Observed()
-_BUILT_IN = frozenset(rule.id for rule in BUILT_IN)
 _NOT_SCANNED: tuple[dict[str, str], None] = ({}, None)
 
 
@@ -226,7 +225,7 @@ class Gate:
             eventful = [each for each in under_it if not is_uneventful(each.request, each.context)]
             for rule, level in rules if under_it else ():
                 check, chosen = rule.check, eventful if rule.id in NEED_AN_EVENT else under_it
-                if rule.id not in _BUILT_IN:
+                if rule.id not in BUILT_IN_IDS:
                     chosen = _within_limits(chosen, rule)
                 found = [(each, finding) for each in chosen for finding in check(each.request, each.context)]
                 for _, pairs in groupby(found, lambda pair: id(pair[0])) if found else ():

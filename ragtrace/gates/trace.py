@@ -14,11 +14,9 @@ from ragtrace.traces.span import Attributes, Span
 
 _NO_IDS: frozenset[str] = frozenset()
 
-# Retries and overlapping exports repeat spans. Copies become one span, whatever order they came in.
-
 
 def _merge_copies(copies: list[Span]) -> tuple[Span, bool]:
-    """The merged span, and whether the copies differed in a `ragtrace.*` attribute."""
+    """Of a span that retries or overlapping exports repeated: the merged one, and whether its evidence differed."""
     copies = sorted(copies, key=repr)
     evidence = [_evidence(copy) for copy in copies]
     # repr, because True == 1 in Python.

@@ -33,6 +33,7 @@ BUILT_IN = (
     citation,
     plaintext,
 )
+BUILT_IN_IDS = frozenset(rule.id for rule in BUILT_IN)
 
 # These have nothing to find in a request that `is_uneventful`, as nearly all are, so they are not run on it.
 NEED_AN_EVENT = frozenset(
