@@ -1,5 +1,6 @@
 """An access log as a history in tokens. The bulk of a long one is kept in an index on disk, and the rest in memory."""
 
+import heapq
 import os
 import re
 import sqlite3
@@ -8,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from functools import partial
 from itertools import chain
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -80,6 +82,10 @@ class AccessLog(History):
     def index_path(self) -> Path:
         return self.path.with_name(f".{self.path.name}.{self.head.key_id}.index")
 
+    @property
+    def has_index_file(self) -> bool:
+        return self._index is not None and self._index.path is not None
+
     def get(self, key: str) -> Sequence[Any]:
         if self._index is None:
             return self.values.get(key, ())
@@ -94,6 +100,12 @@ class AccessLog(History):
         return dict.fromkeys(
             chain((key[1:] for key in self._index.keys(kind)) if self._index else (), super().names(kind))
         )
+
+    def versions(self, kind: str) -> Iterator[Version[Any]]:
+        """All of one kind: by name, and then in the order of the log."""
+        unindexed = ((key, self.values[key]) for key in sorted(self.values) if key[0] == kind)
+        entries = heapq.merge(self._index.versions(kind) if self._index else (), unindexed, key=itemgetter(0))
+        return chain.from_iterable(map(itemgetter(1), entries))
 
     def spellings(self, secret: str) -> Sequence[str]:
         return self._all_spellings().get(secret, (secret,))

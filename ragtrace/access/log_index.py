@@ -1,10 +1,13 @@
 """The index of a long access log. It holds only tokens, is checked against the log, and can always be made again."""
 
+import hashlib
 import os
 import shutil
 import sqlite3
 import tempfile
 import zlib
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -79,6 +82,12 @@ class LogIndex:
         query = "SELECT DISTINCT key FROM entries WHERE key > ? AND key < ?"
         return [key for (key,) in self._rows(query, kind, chr(ord(kind) + 1))]
 
+    def versions(self, kind: str) -> Iterator[tuple[str, list[Version[Any]]]]:
+        """All of one kind in one pass, in the order of their keys. A key may come several times."""
+        query = "SELECT key, content FROM entries WHERE key > ? AND key < ? ORDER BY key, part"
+        decode = _DECODERS[kind].decode
+        return ((key, decode(content)) for key, content in self._database.execute(query, (kind, chr(ord(kind) + 1))))
+
     def in_memory(self) -> "LogIndex":
         return LogIndex(None, self._database.serialize())
 
@@ -129,6 +138,34 @@ class IndexWriter(LogIndex):
     def close(self) -> None:
         self._database.close()
         shutil.rmtree(self._folder, ignore_errors=True)
+
+
+class KeptDigest:
+    """A file beside an index, with the last digest that took a walk through the whole log.
+
+    `basis` stands for all that the digest was made from. With another basis, or broken, the file reads as absent.
+    """
+
+    def __init__(self, index: Path, basis: str) -> None:
+        self._index, self._path, self._basis = index, index.with_suffix(".digest"), basis
+
+    def read(self) -> str | None:
+        with suppress(OSError, ValueError):
+            content = self._path.read_text("ascii")
+            digest = content.rpartition(" ")[2]
+            return digest if content == self._content(digest) else None
+        return None
+
+    def write(self, digest: str) -> None:
+        """If that fails, the next run only takes as long as this one."""
+        with suppress(OSError), tempfile.TemporaryDirectory(prefix=".ragtrace-", dir=self._path.parent) as folder:
+            draft = Path(folder, "digest")
+            draft.write_text(self._content(digest), "ascii")
+            shutil.copymode(self._index, draft)
+            draft.replace(self._path)
+
+    def _content(self, digest: str) -> str:
+        return f"ragtrace-digest 1 {hashlib.sha256(f'{self._basis} {digest}'.encode()).hexdigest()} {digest}"
 
 
 def checksum(file: Any, size: int = NEVER, crc: int = 0) -> int:

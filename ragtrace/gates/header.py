@@ -2,8 +2,9 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from math import inf
 from operator import attrgetter
 from typing import Any
@@ -13,6 +14,7 @@ import msgspec
 from ragtrace.access import Manifests
 from ragtrace.access.history import KINDS, NEVER
 from ragtrace.access.log import AccessLog
+from ragtrace.access.log_index import KeptDigest
 from ragtrace.access.model import Document, Manifest
 from ragtrace.access.seal import without_tags
 from ragtrace.contract import attributes as attr
@@ -29,6 +31,8 @@ _SPAN_ID = attrgetter("span_id")
 _TERM_BYTES = 256
 _PIECE_BYTES = 1 << 16
 _PAIR, _LONG_BYTES = b"\x92", b"\xc6"  # MessagePack's marks
+
+_OfLog = Callable[[AccessLog, int, set[str]], Iterator[object]]
 
 
 @dataclass(slots=True)
@@ -77,9 +81,11 @@ def without_requests(spans: list[Span], others: Sequence[Judgement], chosen: Seq
         for each in judgements
         for span_id in (each.request.span_id, *(step.span_id for step in each.request.steps))
     }
+    owner_of = trace.nearest(lambda span: span.span_id in stays)
 
     def is_kept(span: Span) -> bool:
-        return next((stays[it.span_id] for it in (span, *trace.ancestors(span.span_id)) if it.span_id in stays), True)
+        owner = span if span.span_id in stays else owner_of(span.span_id)
+        return owner is None or stays[owner.span_id]
 
     return list(filter(is_kept, spans))
 
@@ -110,7 +116,7 @@ class Header:
             },
             sorted(gate.manifests.key_ids),
             {
-                "permissions": _digest(_permissions(gate.manifests, until_ns, bool(gate.policy.custom_rules))),
+                "permissions": _permissions_digest(gate.manifests, until_ns, bool(gate.policy.custom_rules)),
                 "policy": _digest(_policy(gate)),
                 "data": data.value,
             },
@@ -133,7 +139,24 @@ def _policy(gate: Gate) -> Iterator[object]:
     yield from (file.read_bytes() for file in gate.policy.custom_rules)
 
 
-def _permissions(manifests: Manifests, until_ns: int, keep_tags: bool) -> Iterator[object]:
+def _permissions_digest(manifests: Manifests, until_ns: int, keep_tags: bool) -> str:
+    """A long access log takes many seconds to walk, so its digest is kept until anything that it rests on changes."""
+    parts = _permissions(manifests, until_ns, keep_tags, _changes)
+    log = next((log for log in manifests.logs if log.has_index_file), None)
+    if log is None:
+        return _digest(parts)
+    # Which fingerprints count shows only on the walk, so the basis has them all.
+    indexes = (index for key_id in sorted(manifests.key_ids) for index in manifests.fingerprints(key_id))
+    fingerprints = (piece for index in indexes for piece in _in_pieces(*index.parts()))
+    kept = KeptDigest(
+        log.index_path, _digest(chain(_permissions(manifests, until_ns, keep_tags, _extent), fingerprints))
+    )
+    if (digest := kept.read()) is None:
+        kept.write(digest := _digest(parts))
+    return digest
+
+
+def _permissions(manifests: Manifests, until_ns: int, keep_tags: bool, of_log: _OfLog) -> Iterator[object]:
     """In tokens, and only what can decide a request before `until_ns`. Only a custom rule reads every tag."""
     for key_id in sorted(manifests.key_ids):
         texts: set[str] = set()
@@ -143,7 +166,7 @@ def _permissions(manifests: Manifests, until_ns: int, keep_tags: bool) -> Iterat
             yield fields | {"source": "", "texts": {}, "undated_tables": bool(manifest.undated_tables)}
         for log in manifests.logs:
             if log.head.key_id == key_id:
-                yield from _changes(log, until_ns, texts)
+                yield from of_log(log, until_ns, texts)
         for index in manifests.fingerprints(key_id) if texts else ():
             if not texts.isdisjoint(index.digests):
                 yield from _in_pieces(*(index if texts.issuperset(index.digests) else index.only(texts)).parts())
@@ -173,9 +196,13 @@ def _changes(log: AccessLog, until_ns: int, texts: set[str]) -> Iterator[object]
     """Adds the digests of the texts that they name to `texts`."""
     yield log.head.key_id, min(log.known_until_ns, until_ns)
     for letter in KINDS.values():
-        for name in sorted(log.names(letter)):
-            for version in log.get(letter + name):
-                if version.after_ns < until_ns:
-                    yield letter, version
-                    if isinstance(version.record, Document) and version.record.fingerprinted:
-                        texts.add(version.record.fingerprinted)
+        for version in log.versions(letter):
+            if version.after_ns < until_ns:
+                yield letter, version
+                if isinstance(version.record, Document) and version.record.fingerprinted:
+                    texts.add(version.record.fingerprinted)
+
+
+def _extent(log: AccessLog, until_ns: int, _texts: set[str]) -> Iterator[object]:
+    """Stands for `_changes`. Like the log's index, it knows the lines by their length and their checksum."""
+    yield log.head.key_id, until_ns, log.state.progress.position, log.state.progress.crc

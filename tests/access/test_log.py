@@ -3,6 +3,7 @@
 import json
 import pickle
 import random
+import shutil
 from contextlib import suppress
 
 import pytest
@@ -12,7 +13,8 @@ from ragtrace.access.sources.loader import Loader
 from ragtrace.access.write import sealed_log
 from ragtrace.contract.errors import InputError
 from ragtrace.contract.times import format_time, parse_time
-from ragtrace.gates import Gate
+from ragtrace.gates import Gate, Selection
+from ragtrace.gates.header import DataDigest, Header
 from ragtrace.gates.permissions import Permissions
 from ragtrace.gates.request import Request
 from tests.gates.build import answer, check, request, retrieval
@@ -222,6 +224,45 @@ def test_only_older_manifests_may_stand_beside_a_log(tmp_path):
     assert [access(both, "eve", "q3", time) for time in ("2026-11-02", "2026-12-02")] == ["yes", "no"]
     with pytest.raises(InputError, match=r"newer\.json: applies while the access log"):
         load_manifests([newer, SAMPLE], [KEY])
+
+
+def permissions_digest(*paths, until=None):
+    gate = Gate(load_manifests(paths, [KEY]))
+    return Header.of(gate, Selection.parse(None, until, []), DataDigest()).digests["permissions"]
+
+
+@pytest.mark.usefixtures("indexed")
+def test_a_kept_digest_is_always_that_of_a_log_with_no_index(tmp_path, monkeypatch):
+    path, older = tmp_path / "log.jsonl", tmp_path / "older.json"
+    path.write_bytes(SAMPLE.read_bytes())
+    older.write_text('{"version": 1, "documents": []}')
+    seen = set()
+
+    def compare(*others, until=None):
+        found = permissions_digest(path, *others, until=until)
+        with monkeypatch.context() as patch:
+            patch.delattr(log.AccessLog, "versions")  # a second walk would fail
+            assert permissions_digest(path, *others, until=until) == found
+        with monkeypatch.context() as patch:
+            patch.setattr(log, "INDEXED_FROM_LINES", 100)
+            patch.setattr(log, "_LINES_PER_WRITE", 100)
+            assert permissions_digest(shutil.copy(path, tmp_path / "copy.jsonl"), *others, until=until) == found
+        seen.add(found)
+
+    compare()
+    compare(until="2026-12-05")
+    compare()
+    compare(older)
+    compare()
+    write(path, {"at": "2026-12-12T00:00:00Z", "user": {"id": "ada"}}, header=False)
+    compare()
+    path.write_text(path.read_text().replace('["leads"]', '["other"]'))
+    compare()
+    (kept,) = tmp_path.glob(".*.digest")
+    for broken in (b"", b"\xff", kept.read_bytes()[:-8] + b"0" * 8):
+        kept.write_bytes(broken)
+        compare()
+    assert len(seen) == 5
 
 
 @pytest.mark.usefixtures("indexed")
