@@ -18,6 +18,7 @@ from ragtrace.contract.errors import InputError
 from ragtrace.contract.times import exact_time
 from ragtrace.contract.verdicts import Verdict
 from ragtrace.gates import Selection, gate_paths, load_policy
+from ragtrace.gates.coverage import LOST_TO_DAMAGE
 from ragtrace.store import Query, RequestRow, Retention, Store, StoreReader
 from ragtrace.store.codec import pack_batch
 from ragtrace.store.incidents import Failure, IncidentBook
@@ -105,6 +106,19 @@ def test_after_a_repair_only_the_period_of_the_loss_cannot_pass(store, tmp_path,
         ]
     done = call_cli("gate", store.path, "-m", FRAMEWORKS_MANIFEST, "--since", exact_time(ended))
     assert done.returncode == 0
+
+
+def test_nothing_excuses_a_recorded_loss(store, tmp_path):
+    file = compacted(store, request_spans())
+    store.append(request_spans())
+    store.close()
+    SEGMENT_HARMS["page"](file)
+    list(repair(store.path))
+    policy = tmp_path / "policy.json"
+    policy.write_text('{"version": 1, "sampled": true, "max_inconclusive_rate": 1, "rules": {"coverage": "off"}}')
+    for options in ([], ["--service", "app"], ["--partial"], ["--policy", policy]):
+        done = call_cli("gate", store.path, "-m", FRAMEWORKS_MANIFEST, *options)
+        assert (done.returncode, LOST_TO_DAMAGE in done.stdout) == (3, True)
 
 
 def test_a_trace_that_may_have_lost_spans_does_not_pass(store):
