@@ -60,6 +60,8 @@ def text(value: Any) -> str:
 
 
 def flag(value: Any) -> bool:
+    if type(value) is bool:
+        return value
     found = FLAGS.get(str(value).lower()) if isinstance(value, str | int) else None
     if found is None:
         raise BadValue("must be true or false")

@@ -1,8 +1,12 @@
 """Turns raw data into checked manifests. Whatever would fail open is a fault."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import repeat
 from typing import Any, TypeVar
+
+import msgspec
 
 from ragtrace._util.structured import describe_place, unknown_key, version_fault
 from ragtrace.access import fields
@@ -16,6 +20,9 @@ Locate = Callable[[KeyPath], tuple[str, str]]
 
 # Finding a line means parsing again, so a long list of faults in a large file gives key paths alone after a while.
 _CHARACTERS_TO_SEARCH = 20_000_000
+
+# What reading a record raises if it has a fault, or a null.
+_UNUSUAL = (BadValue, KeyError, TypeError, AttributeError, RecursionError)
 
 T = TypeVar("T")
 Made = TypeVar("Made", Document, User, Group, Doubt)
@@ -220,7 +227,7 @@ def _body(data: Mapping[str, Any], path: KeyPath, faults: list[Fault], **head: A
     readers = record_readers(sealed=data.get("key_id") is not None)
     head |= read_values({"key_id": data.get("key_id")}, {"key_id": fields.key_id}, path, faults)
 
-    def records(key: str, make: Callable[..., Made]) -> dict[int, Made]:
+    def records(key: str, make: type[Made]) -> dict[int, Made]:
         found: dict[int, Any] = _records(data.get(key), make, readers[key], (*path, key), faults)
         faults.extend(_repeats(found, (*path, key)) if "id" in readers[key] else ())
         return found
@@ -235,13 +242,29 @@ def _body(data: Mapping[str, Any], path: KeyPath, faults: list[Fault], **head: A
 
 
 def _records(
-    items: Any, make: Callable[..., Made], readers: dict[str, Read], path: KeyPath, faults: list[Fault]
+    items: Any, make: type[Made], readers: dict[str, Read], path: KeyPath, faults: list[Fault]
 ) -> dict[int, Made]:
     if not isinstance(items, list | tuple):
         faults.append(Fault(path, "must be a list; write [] for none"))
         return {}
+    with suppress(*_UNUSUAL):
+        return dict(enumerate(_by_column(items, make, readers)))
     found = ((index, read_record(item, make, readers, (*path, index), faults)) for index, item in enumerate(items))
     return {index: record for index, record in found if record is not None}
+
+
+def _by_column(items: Sequence[Any], make: type[Made], readers: dict[str, Read]) -> Iterator[Made]:
+    """As `read_record` of each, in half the time. Raises one of the `_UNUSUAL` where that would take its slower way."""
+    given = {key: readers[key] for key in set().union(*map(dict.keys, items))}
+
+    def column(key: str, default: object) -> Iterable[Any]:
+        if default is msgspec.NODEFAULT:
+            return map(readers[key], [item[key] for item in items])
+        if (read := given.get(key)) is None:
+            return repeat(default)
+        return [read(item[key]) if key in item else default for item in items]
+
+    return map(make, *(column(each.name, each.default) for each in msgspec.structs.fields(make)))
 
 
 def read_record(
@@ -250,7 +273,7 @@ def read_record(
     """The first of the `readers` is of the key that is required."""
     try:
         return make(**{key: readers[key](value) for key, value in item.items()})
-    except (BadValue, KeyError, TypeError, AttributeError, RecursionError):
+    except _UNUSUAL:
         pass
     # The slower way, which takes null for absent and finds every fault with its place.
     required = next(iter(readers))
@@ -279,14 +302,15 @@ def read_values(
     return values
 
 
-def _repeats(records: Mapping[int, Document | User | Group], path: KeyPath) -> Iterator[Fault]:
-    first: dict[str, int] = {}
-    for index, record in records.items():
-        if first.setdefault(record.id, index) != index:
+def _repeats(records: dict[int, Document | User | Group], path: KeyPath) -> Iterator[Fault]:
+    first = {record.id: index for index, record in reversed(records.items())}
+    for index, record in records.items() if len(first) < len(records) else ():
+        if first[record.id] != index:
             yield Fault((*path, index, "id"), "is used twice: also at", record.id, (*path, first[record.id], "id"))
     aliases: dict[str, KeyPath] = {}
-    for index, record in records.items():
-        for position, alias in enumerate(record.aliases if isinstance(record, Document) else ()):
+    aliased = ((index, each) for index, each in records.items() if isinstance(each, Document) and each.aliases)
+    for index, document in aliased:
+        for position, alias in enumerate(document.aliases):
             here = (*path, index, "aliases", position)
             other = (*path, first[alias], "id") if alias in first else aliases.setdefault(alias, here)
             if other != here:

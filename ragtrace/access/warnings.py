@@ -2,18 +2,19 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain
+from operator import attrgetter
 from pathlib import PurePath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ragtrace._util.display import first_few, plural, word_set
 from ragtrace._util.structured import closest
 from ragtrace.access.doubts import CLAIM, undated, unknown_by
 from ragtrace.access.fingerprints import FingerprintIndex
 from ragtrace.access.index import AccessIndex
-from ragtrace.access.model import GROUP, USER, Document, Doubt, Manifest, grant_text, principals
+from ragtrace.access.model import GROUP, USER, Document, Doubt, Manifest, Record, grant_text, principals
 from ragtrace.contract.attributes import ANONYMOUS
 from ragtrace.contract.secrets import fold
 
@@ -34,8 +35,6 @@ _SCIENTIFIC_NOTATION = re.compile(r"\d(?:[.,]\d+)?E\+\d+")
 _INVISIBLE = frozenset({"Cc", "Cf"})
 
 _GIVE_TEXT = "Give the text and the key to `ragtrace manifest build --text` or `ragtrace sync`."
-
-Mentions = dict[str, list[str]]
 
 
 class Discretion:
@@ -161,21 +160,41 @@ def _oddities(manifest: Manifest, *, is_sound: bool) -> Iterator[_Oddity]:
         yield from _gaps(manifest)
 
 
-def _mentions(pairs: Iterable[tuple[str, str]]) -> Mentions:
-    mentions: Mentions = {}
-    for name, holder in pairs:
-        mentions.setdefault(name, []).append(holder)
-    return mentions
+class _Mentions:
+    """The names in some fields of the records. Records share few values, so each value is looked at once."""
+
+    def __init__(
+        self, records: Sequence[Record], *fields: str, names_in: Callable[[Any], Iterable[str]] = iter
+    ) -> None:
+        self._records, self._value_of, self._names_in = records, attrgetter(*fields), names_in
+        values = dict.fromkeys(map(self._value_of, records))
+        self.names = dict.fromkeys(chain.from_iterable(map(names_in, values))).keys()
+
+    @cached_property
+    def holders(self) -> dict[str, dict[str, None]]:
+        """For each name, the ids of the records that have it."""
+        holders: dict[str, dict[str, None]] = {name: {} for name in self.names}
+        for record in self._records:
+            for name in self._names_in(self._value_of(record)):
+                holders[name][record.id] = None
+        return holders
 
 
-def _strangers(mentions: Mentions, known: Collection[str], kind: str, trouble: str) -> Iterator[_Oddity]:
+def _strangers(
+    mentions: _Mentions, known: Collection[str], kind: str, trouble: str, prefix: str = ""
+) -> Iterator[_Oddity]:
     def detail(count: int, name: str) -> str:
         guess = closest(name, known, cutoff=0.8) if count < _SUGGESTIONS else None
         hint = f'; did you mean "{guess}"?' if guess else ""
-        return f'the {kind} "{name}" {trouble} (named by {first_few(list(dict.fromkeys(mentions[name])))}){hint}'
+        return f'the {kind} "{name}" {trouble} (named by {first_few(list(mentions.holders[prefix + name]))}){hint}'
 
-    if names := [name for name in mentions if name not in known]:
+    if names := [name for name in _with_prefix(mentions, prefix) if name not in known]:
         yield _Oddity(_of_several(len(names), kind, trouble), (detail(*each) for each in enumerate(names)))
+
+
+def _with_prefix(mentions: _Mentions, prefix: str) -> Iterator[str]:
+    """The names that have it, without it."""
+    return (name.removeprefix(prefix) for name in mentions.names if name.startswith(prefix))
 
 
 def _of_several(count: int, kind: str, trouble: str) -> str:
@@ -184,28 +203,25 @@ def _of_several(count: int, kind: str, trouble: str) -> str:
 
 def _undefined(manifest: Manifest) -> Iterator[_Oddity]:
     documents, users = manifest.documents, manifest.users or ()
-    named = _mentions((name, each.id) for each in documents for name in principals(each.allow) + principals(each.deny))
-    in_lists = {
-        prefix: {name.removeprefix(prefix): ids for name, ids in named.items() if name.startswith(prefix)}
-        for prefix in (USER, GROUP)
-    }
+    in_lists = _Mentions(documents, "allow", "deny", names_in=lambda lists: chain(*map(principals, lists)))
     defined = {group.id for group in manifest.groups}
-    held = _mentions((name, user.id) for user in users for name in user.groups)
-    parents = _mentions((name, group.id) for group in manifest.groups for name in group.member_of)
+    held = _Mentions(users, "groups")
+    parents = _Mentions(manifest.groups, "member_of")
     if manifest.users is not None or defined:
-        yield from _strangers(in_lists[GROUP], defined | set(held) | set(parents), "group", "is not defined")
+        yield from _strangers(in_lists, defined.union(held.names, parents.names), "group", "is not defined", GROUP)
     # A group needs no entry of its own if both a member and a document name it.
-    used = defined | set(in_lists[GROUP])
+    used = defined.union(_with_prefix(in_lists, GROUP))
     for mentions in (held, parents) if defined else ():
         yield from _strangers(mentions, used, "group", "is not defined")
     if manifest.users is not None:
-        yield from _strangers(in_lists[USER], {ANONYMOUS, *(user.id for user in users)}, "user", "is not listed")
-        tenants = _mentions((name, each.id) for each in documents for name in each.tenant)
+        yield from _strangers(in_lists, {ANONYMOUS, *(user.id for user in users)}, "user", "is not listed", USER)
+        tenants = _Mentions(documents, "tenant")
         yield from _strangers(tenants, {name for user in users for name in user.tenant}, "tenant", "has no user")
-    sources = _mentions((name, each.id) for each in documents for name in each.derived_from)
+    sources, parents = _Mentions(documents, "derived_from"), _Mentions(documents, "inherits")
+    if not (sources.names or parents.names):
+        return
     listed = {name for each in documents for name in (each.id, *each.aliases)}
     yield from _strangers(sources, listed, "source", "is not listed, so access to what derives from it is unknown")
-    parents = _mentions((name, each.id) for each in documents for name in each.inherits)
     yield from _strangers(parents, listed, "parent", "is not listed, so access to what inherits from it is unknown")
 
 
@@ -239,7 +255,7 @@ def _gaps(manifest: Manifest) -> Iterator[_Oddity]:
     ]:
         summary = f"access is unknown for {plural(len(unlabelled), 'document')} with no allow"
         yield _Oddity(summary, [f"{summary}: {first_few(unlabelled)}"])
-    if short := [each.id for each in manifest.documents if any(map(_is_scrap, each.secrets))]:
+    if short := [each.id for each in manifest.documents if each.secrets and any(map(_is_scrap, each.secrets))]:
         text = "a secret is too short to tell from chance, in {}. In YAML, quote one that holds a comma."
         yield _Oddity(text.format(plural(len(short), "document")), [text.format(first_few(short))])
     for user in manifest.users or ():
