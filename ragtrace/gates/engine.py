@@ -166,6 +166,8 @@ class Gate:
 
     def _judge_whole(self, batch: Sequence[list[Span]], arriving: Container[str], waiting: Container[str]) -> Judged:
         """Takes many traces through one phase after the other: the processor then runs each about a third faster."""
+        if not batch:
+            return Judged([], 0, 0, 0, [], [])
         marks = marks_of(chain.from_iterable(batch))
         prepared = [self._prepared(spans) for spans in batch if not all(map(is_checkpoint, spans))]
         assembled = [assemble(trace, self._foreign) for _, trace in prepared]

@@ -31,7 +31,7 @@ _DOUBTS_ABOUT_ACCESS = frozenset(
 )
 
 
-class Observed(msgspec.Struct, frozen=True, gc=False, array_like=True):
+class Observed(msgspec.Struct, frozen=True, gc=False, array_like=True, cache_hash=True):
     """One request's hits for each metric, None where it cannot tell. Few values occur, so a tally just counts them."""
 
     leak_rate: int | None = None

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 COLUMNS = ["received_ns", "spans", "payload"]
 
-_SPANS_AT_ONCE = 384  # their objects fit in the processor's cache
+_SPANS_AT_ONCE = 128  # their objects fit in the processor's cache
 
 
 class Piece(NamedTuple):

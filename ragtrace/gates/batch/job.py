@@ -47,6 +47,7 @@ class BucketJob:
         tally = Tally()
         for traces in parts:
             tally_traces(tally, self.gate, traces, self._arriving, self.selection, self.with_digest)
+            del traces  # so that the next are made in the same memory, which is in the processor's cache
         return tally
 
     @cached_property
