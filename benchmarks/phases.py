@@ -22,7 +22,7 @@ _PHASES = {
     "Loading the manifest": ("ragtrace/access/sources/loader.py", "ragtrace/access/warnings.py"),
     "Telling a trace's shape": ("ragtrace/gates/shapes.py",),
     "Reading and decoding files": ("ragtrace/traces/",),
-    "Reading and decoding the store": ("ragtrace/store/reader.py",),
+    "Reading and decoding the store": ("ragtrace/store/reader.py", "ragtrace/store/rows.py"),
     "Regrouping spans by trace": ("ragtrace/gates/batch/buckets.py",),
     "Access decisions": ("ragtrace/gates/context.py", "ragtrace/access/"),
     "Finding a precedent": ("ragtrace/gates/precedents.py",),
@@ -36,7 +36,7 @@ _SDK_PHASES = {
     "Tokens and digests": ("ragtrace/contract/tokens.py",),
     "Scanning for secrets": ("ragtrace/contract/secrets.py",),
     "Reading chunks and replies": ("ragtrace/sdk/chunks.py", "ragtrace/sdk/replies.py"),
-    "Keeping steps in order, across threads and tasks": ("ragtrace/sdk/",),
+    "The rest of the SDK": ("ragtrace/sdk/",),
 }
 
 
