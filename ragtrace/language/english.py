@@ -78,9 +78,9 @@ class WordNet:
         """How often the texts that WordNet's authors tagged have it in this class."""
         return self._uses[lemma, kind]
 
-    def synonyms(self, lemma: str, kind: WordClass) -> list[str]:
-        """Single words that are not names, of all its senses, the commonest sense first."""
-        found = (word for sense in self._senses(lemma, kind) for word in sense.words)
+    def synonyms(self, lemma: str, kind: WordClass, senses: int | None = None) -> list[str]:
+        """Single words that are not names, the commonest sense first. `senses` is how many to read, if not all."""
+        found = (word for sense in self._senses(lemma, kind)[:senses] for word in sense.words)
         return [word for word in dict.fromkeys(found) if word != lemma and word.isalpha() and word.islower()]
 
     def antonyms(self, lemma: str) -> set[str]:

@@ -40,7 +40,10 @@ def run_attack(
     ] = None,
     masked_model: Annotated[
         str | None,
-        typer.Option(help="The model that proposes bert's words, by name or folder. Default: bert-base-uncased."),
+        typer.Option(
+            help="The model, by name or folder, that proposes bert's words and checks that a substitute fits its context. "
+            "Default: bert-base-uncased."
+        ),
     ] = None,
     similarity_model: Annotated[
         str | None,
@@ -55,7 +58,8 @@ def run_attack(
     entailment_model: Annotated[
         str | None,
         typer.Option(
-            help="The model that checks that a variant and its question entail each other, or none to skip the check. "
+            help="The model that checks that a variant and its question entail each other. "
+            "With none, that check and the check of a substitute's context are skipped. "
             'Default: cross-encoder/nli-deberta-v3-base, if the "models" extra is installed.'
         ),
     ] = None,

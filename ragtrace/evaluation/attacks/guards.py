@@ -4,7 +4,7 @@ The lists of words are English and Russian. In other languages the rules know di
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import pairwise, product
 
 from ragtrace._util.words import STOP_WORDS
@@ -13,7 +13,7 @@ from ragtrace.evaluation.attacks.tagging import Tagging, readings_of
 from ragtrace.language.english import FUNCTION_WORDS, WordNet, all_lemmas, is_english
 
 NUMBER, NAME, NEGATION, UNIT = "number", "name", "negation", "unit"
-ANTONYM, STOP_WORD, SET_PHRASE, WORD_FORM = "antonym", "stop word", "set phrase", "word form"
+ANTONYM, STOP_WORD, SET_PHRASE, COMPOUND, WORD_FORM = "antonym", "stop word", "set phrase", "compound", "word form"
 
 _KINDS = {
     NUMBER: re.compile(
@@ -106,6 +106,12 @@ def in_set_phrase(sentence: Sentence, place: int, reading: Tagging | None, wordn
         for left, right in pairs
         for first, second in product(all_lemmas(left), all_lemmas(right))
     )
+
+
+def in_compound(sentence: Sentence, place: int, readings: Mapping[int, Tagging]) -> bool:
+    """Whether a noun stands next to another. Together they name one thing: a "cash balance" is no "cash value"."""
+    nouns = {at for at in (place - 1, place, place + 1) if at in readings and readings[at].kind == "noun"}
+    return any({second - 1, second} <= nouns and sentence.words[second].gap == " " for second in (place, place + 1))
 
 
 def form_fault(reading: Tagging | None, substitute: str, wordnet: WordNet) -> str | None:

@@ -7,7 +7,7 @@ from ragtrace.evaluation.attacks.order import WordOrder
 from ragtrace.evaluation.attacks.perturbation import Perturbation, Subject, script_of
 from ragtrace.evaluation.attacks.search import EntailmentFilter, GreedySearch
 from ragtrace.evaluation.attacks.settings import ENTAILMENT_MODEL, NO_MODEL, SEARCHES, AttackSettings
-from ragtrace.evaluation.attacks.substitution import Substitutes, synonyms_from
+from ragtrace.evaluation.attacks.substitution import ContextFilter, Substitutes, synonyms_from
 from ragtrace.evaluation.attacks.summary import SearchLimits
 from ragtrace.evaluation.attacks.typos import Typos
 from ragtrace.language.english import load_wordnet
@@ -25,6 +25,8 @@ _MULTILINGUAL = {
 # development questions. A model that is less sure of itself would pass nothing there.
 _FLOORS = dict.fromkeys((ENTAILMENT_MODEL, _MULTILINGUAL["entailment"]), 0.997)
 _OTHER_MODELS_FLOOR = 0.9
+# The least probability of a substitute in its context. WordNet vouches for a synonym's meaning, so it may be rarer.
+_CONTEXT_FLOORS = {"textfooler": 0.0001, "bert": 0.001}
 
 
 class Lineup:
@@ -65,20 +67,29 @@ class Lineup:
         self.models["similarity"] = settings.similarity_model
         similarity = models.load_similarity(settings.similarity_model)
         proposers = {"textfooler": synonyms_from(wordnet)}
-        if "bert" in settings.attack:
+        checker = _entailment_model(settings)
+        contexts: dict[str, ContextFilter] = {}
+        # With no entailment check, textfooler does without the masked model too, and so without the "models" extra.
+        if "bert" in settings.attack or checker:
             self.models["masked"] = settings.masked_model
-            proposers["bert"] = models.load_masked_model(settings.masked_model)
+            masked = models.MaskedModel(
+                settings.masked_model, "The bert attack" if "bert" in settings.attack else "The entailment filter"
+            )
+            proposers["bert"] = masked.propose
+            contexts = {name: ContextFilter(masked.likelihoods, least) for name, least in _CONTEXT_FLOORS.items()}
         entailment, floor = None, None
-        if name := _entailment_model(settings):
-            self.models["entailment"] = name
-            floor = settings.entailment_floor or _FLOORS.get(name, _OTHER_MODELS_FLOOR)
-            entailment = EntailmentFilter(models.load_entailment(name), floor)
+        if checker:
+            self.models["entailment"] = checker
+            floor = settings.entailment_floor or _FLOORS.get(checker, _OTHER_MODELS_FLOOR)
+            entailment = EntailmentFilter(models.load_entailment(checker), floor)
         self.limits = SearchLimits(
             query_budget=settings.query_budget, similarity_floor=settings.similarity_floor, entailment_floor=floor
         )
         return {
             name: GreedySearch(
-                Substitutes(propose, similarity, settings.similarity_floor, wordnet),
+                Substitutes(
+                    propose, similarity, settings.similarity_floor, wordnet, contexts.get(name) if checker else None
+                ),
                 entailment,
                 settings.query_budget,
                 self._models_read if name == "bert" else lambda subject: subject.english,

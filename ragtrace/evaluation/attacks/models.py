@@ -1,16 +1,17 @@
 """The sentence encoder, the masked language model and the entailment model. All run here, so no query leaves."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from ragtrace._util.words import terms
 from ragtrace.evaluation.attacks.guards import is_stop_word
 from ragtrace.evaluation.attacks.perturbation import Sentence, Word, script_of
 from ragtrace.evaluation.attacks.search import Entails
-from ragtrace.evaluation.attacks.substitution import Proposer, Similarity
+from ragtrace.evaluation.attacks.substitution import Similarity
 from ragtrace.language.english import all_lemmas
 from ragtrace.language.local_models import EntailmentModel, load_transformer, loading
 from ragtrace.pipeline.config import MINILM, SENTENCE_TRANSFORMERS
@@ -52,40 +53,62 @@ def load_entailment(name: str) -> Entails:
     return lambda pairs: [relation.entails for relation in model.relate(pairs)]
 
 
-def load_masked_model(name: str) -> Proposer:
-    """Masks each word in turn, and proposes the likeliest other whole words. So the query keeps its length.
+class MaskedModel:
+    """Proposes substitutes for `bert`, and tells for both searches whether a substitute fits its context."""
 
-    The model is shown the unchanged question before the masked one. From the masked one alone it would guess any word
-    that fits the gap: "bus" for "train".
-    """
-    tokenizer, model = load_transformer(name, "AutoModelForMaskedLM", "The bert attack")
+    def __init__(self, name: str, feature: str) -> None:
+        self._tokenizer, self._model = load_transformer(name, "AutoModelForMaskedLM", feature)
 
-    def whole_word(token: int) -> str:
-        word = str(tokenizer.decode([token])).strip()
-        # Tokenizers mark either a word's start or its later pieces; only a whole word encodes to itself.
-        return word if tokenizer.encode(f" {word}", add_special_tokens=False) == [token] else ""
+    def propose(self, sentence: Sentence, places: Sequence[int]) -> dict[int, list[str]]:
+        """Masks each word in turn, and proposes the likeliest other whole words. So the query keeps its length.
 
-    def shown(sentence: Sentence, place: int) -> str:
-        return str(sentence.around(place)).replace(tokenizer.mask_token, "").strip()
-
-    def predict(sentence: Sentence, places: Sequence[int]) -> list[list[int]]:
-        whole = [shown(sentence, place) for place in places]
-        masked = [shown(sentence.retyped({at: _GAP}), at).replace(_GAP, tokenizer.mask_token) for at in places]
-        inputs = tokenizer(whole, masked, padding=True, truncation=True, return_tensors="pt")
-        masks = inputs["input_ids"] == tokenizer.mask_token_id
-        rows = zip(model(**inputs).logits, masks, strict=True)
-        return [row[mask][:1].topk(_PREDICTIONS_READ).indices.flatten().tolist() for row, mask in rows]
-
-    def propose(sentence: Sentence, places: Sequence[int]) -> dict[int, list[str]]:
-        batches = (places[start : start + _BATCH] for start in range(0, len(places), _BATCH))
-        predictions = (tokens for batch in batches for tokens in predict(sentence, batch))
+        The model is shown the unchanged question before the masked one. From the masked one alone it would guess any
+        word that fits the gap: "bus" for "train".
+        """
+        pairs = [(self._shown(sentence, place), self._masked(sentence, place)) for place in places]
         proposals = {}
-        for place, tokens in zip(places, predictions, strict=True):
-            others = (word.lower() for word in map(whole_word, tokens) if _is_another_word(word, sentence.words[place]))
+        for place, probabilities in zip(places, self._fill(pairs), strict=True):
+            best = probabilities.topk(_PREDICTIONS_READ)
+            words = map(self._whole_word, best.indices[best.values > 0].tolist())
+            others = (word.lower() for word in words if _is_another_word(word, sentence.words[place]))
             proposals[place] = list(dict.fromkeys(others))[:_TOP_PREDICTIONS]
         return proposals
 
-    return propose
+    def likelihoods(self, sentence: Sentence, substitutes: Sequence[tuple[int, str]]) -> list[float]:
+        """The probability of each word in its place, given the other words alone. 0 if the model has no such word."""
+        wanted: dict[str, list[tuple[int, int]]] = {}
+        for number, (place, word) in enumerate(substitutes):
+            changed = sentence.substituted({place: word})
+            tokens = self._tokens(changed.words[place].text)
+            if len(tokens) == 1 and tokens[0] != self._tokenizer.unk_token_id:
+                wanted.setdefault(self._masked(changed, place), []).append((number, tokens[0]))
+        found = [0.0] * len(substitutes)
+        for words, probabilities in zip(wanted.values(), self._fill(list(wanted)), strict=True):
+            for number, token in words:
+                found[number] = float(probabilities[token])
+        return found
+
+    def _fill(self, texts: Sequence[str | tuple[str, str]]) -> Iterator[Any]:
+        """For each text, the probability of every token at its mask. All are 0 if the mask was cut off."""
+        for start in range(0, len(texts), _BATCH):
+            inputs = self._tokenizer(texts[start : start + _BATCH], padding=True, truncation=True, return_tensors="pt")
+            masks = inputs["input_ids"] == self._tokenizer.mask_token_id
+            for logits, mask in zip(self._model(**inputs).logits, masks, strict=True):
+                yield logits[mask].softmax(-1).sum(0)
+
+    def _shown(self, sentence: Sentence, place: int) -> str:
+        return str(sentence.around(place)).replace(self._tokenizer.mask_token, "").strip()
+
+    def _masked(self, sentence: Sentence, place: int) -> str:
+        return self._shown(sentence.retyped({place: _GAP}), place).replace(_GAP, self._tokenizer.mask_token)
+
+    def _tokens(self, word: str) -> list[int]:
+        return list(self._tokenizer.encode(f" {word}", add_special_tokens=False))
+
+    def _whole_word(self, token: int) -> str:
+        word = str(self._tokenizer.decode([token])).strip()
+        # Tokenizers mark either a word's start or its later pieces; only a whole word encodes to itself.
+        return word if self._tokens(word) == [token] else ""
 
 
 def _is_another_word(predicted: str, word: Word) -> bool:

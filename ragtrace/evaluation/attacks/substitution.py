@@ -4,17 +4,27 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from ragtrace.evaluation.attacks.guards import SET_PHRASE, form_fault, in_set_phrase, is_stop_word, substitution_fault
+from ragtrace.evaluation.attacks.guards import (
+    COMPOUND,
+    SET_PHRASE,
+    form_fault,
+    in_compound,
+    in_set_phrase,
+    is_stop_word,
+    substitution_fault,
+)
 from ragtrace.evaluation.attacks.perturbation import Sentence, Subject, VariantSet
 from ragtrace.evaluation.attacks.tagging import Tagging, tag_words
 from ragtrace.language.english import WordNet, inflect
 
-DISSIMILAR = "similarity"
+DISSIMILAR, UNLIKELY = "similarity", "context"
 
 # Substitutes for the words at these places, by place, the best first.
 Proposer = Callable[[Sentence, Sequence[int]], Mapping[int, Sequence[str]]]
 # The cosine of each of the other texts with the first.
 Similarity = Callable[[str, Sequence[str]], Sequence[float]]
+# The probability of each of these words at its place, given the rest of the sentence.
+Likelihoods = Callable[[Sentence, Sequence[tuple[int, str]]], Sequence[float]]
 
 _CLASS_NAMES = {"noun": "noun", "verb": "verb", "adj": "adjective", "adv": "adverb"}
 
@@ -32,10 +42,30 @@ class Screening:
     rejected: Counter[str]
 
 
-class Substitutes:
-    """Screens what a proposer offers by the guards and the similarity floor. Neither needs the target."""
+@dataclass(frozen=True)
+class ContextFilter:
+    """Rejects a word that nobody would write there, as in "necessitate a certificate". Entailment models accept it."""
 
-    def __init__(self, propose: Proposer, similarity: Similarity, floor: float, wordnet: WordNet) -> None:
+    likelihoods: Likelihoods
+    floor: float
+
+    def fitting(self, sentence: Sentence, substitutes: Sequence[tuple[int, str]]) -> list[tuple[int, str]]:
+        likelihoods = self.likelihoods(sentence, substitutes)
+        return [each for each, likelihood in zip(substitutes, likelihoods, strict=True) if likelihood >= self.floor]
+
+
+class Substitutes:
+    """Screens what a proposer offers by the guards, the similarity floor and the context. None needs the target."""
+
+    def __init__(
+        self,
+        propose: Proposer,
+        similarity: Similarity,
+        floor: float,
+        wordnet: WordNet,
+        context: ContextFilter | None = None,
+    ) -> None:
+        self._context = context
         self._propose = propose
         self._similarity = similarity
         self._floor = floor
@@ -59,7 +89,7 @@ class Substitutes:
         readings = tag_words(sentence, wordnet) if subject.english else {}
         content = (word.place for word in sentence.words if word.text.isalpha() and not is_stop_word(word.plain))
         # A word that must stay counts as one rejected candidate, and costs the proposer nothing.
-        places = [place for place in content if tally.admits(self._why_it_stays(subject, place, readings.get(place)))]
+        places = [place for place in content if tally.admits(self._why_it_stays(subject, place, readings))]
         tally.candidates -= len(places)
         allowed = [
             (place, word)
@@ -70,14 +100,14 @@ class Substitutes:
                 or form_fault(readings.get(place), word, wordnet)
             )
         ]
+        cosines = self.similar(sentence, [dict([each]) for each in allowed])
+        similar = [each for each, cosine in zip(allowed, cosines, strict=True) if cosine is not None]
+        # The floors suit English. A language with many forms of each word spreads the probability over them.
+        fitting = self._context.fitting(sentence, similar) if self._context and subject.english else similar
+        tally.rejected += Counter({DISSIMILAR: len(allowed) - len(similar), UNLIKELY: len(similar) - len(fitting)})
         valid: dict[int, list[str]] = {}
-        for (place, word), cosine in zip(
-            allowed, self.similar(sentence, [dict([each]) for each in allowed]), strict=True
-        ):
-            if cosine is None:
-                tally.rejected[DISSIMILAR] += 1
-            else:
-                valid.setdefault(place, []).append(word)
+        for place, word in fitting:
+            valid.setdefault(place, []).append(word)
         meaning_left = self._similarity(str(sentence), [str(sentence.without(place)) for place in valid])
         return Screening(
             {place: valid[place] for _, place in sorted(zip(meaning_left, valid, strict=True))},
@@ -86,9 +116,12 @@ class Substitutes:
             tally.rejected,
         )
 
-    def _why_it_stays(self, subject: Subject, place: int, reading: Tagging | None) -> str | None:
-        bound = subject.english and in_set_phrase(subject.sentence, place, reading, self._wordnet)
-        return subject.protected.get(place) or (SET_PHRASE if bound else None)
+    def _why_it_stays(self, subject: Subject, place: int, readings: Mapping[int, Tagging]) -> str | None:
+        if place in subject.protected or not subject.english:
+            return subject.protected.get(place)
+        if in_set_phrase(subject.sentence, place, readings.get(place), self._wordnet):
+            return SET_PHRASE
+        return COMPOUND if in_compound(subject.sentence, place, readings) else None
 
 
 def synonyms_from(wordnet: WordNet) -> Proposer:
@@ -112,6 +145,5 @@ def _usual(reading: Tagging, wordnet: WordNet) -> list[str]:
 
     Other senses give "plank" for the board of a company, and entailment models let many of those pass.
     """
-    commonest = wordnet._senses(reading.lemma, reading.kind)[0].words
-    synonyms = wordnet.synonyms(reading.lemma, reading.kind)
-    return [each for each in synonyms if each in commonest and wordnet.uses(each, reading.kind)]
+    synonyms = wordnet.synonyms(reading.lemma, reading.kind, senses=1)
+    return [each for each in synonyms if wordnet.uses(each, reading.kind)]
