@@ -10,7 +10,7 @@ from typing import Self
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
-from ragtrace._util.display import printable
+from ragtrace._util.display import plural, printable
 from ragtrace._util.retries import Backoff
 from ragtrace.collector.refusals import RefusalReason
 from ragtrace.contract.errors import RagtraceError
@@ -123,7 +123,9 @@ class GateMetrics:
         self.unnumbered = metrics.counter("unnumbered_requests", "Requests judged among which loss cannot be seen.")
         self.open_processes = metrics.gauge("open_processes", "Processes that sent no closing checkpoint.")
         self.pending = metrics.gauge("pending_traces", "Traces with a request that waits for spans or permissions.")
-        self.backlog = metrics.gauge("gating_backlog_spans", "Spans stored and not yet judged.")
+        self.backlog = metrics.gauge("gating_backlog_spans", "Spans not yet judged, and one for each deferred trace.")
+        self.deferred = metrics.gauge("gating_deferred_traces", "Traces that are large or wait for a custom rule.")
+        self.lag = metrics.gauge("gating_lag_seconds", "For how long the oldest spans that are not judged have waited.")
         self.manifest_age = metrics.gauge("manifest_age_seconds", "Age of the newest manifest in force.")
         self.manifest_loaded = metrics.gauge("manifest_loaded_timestamp_seconds", "When the manifest was last read.")
 
@@ -231,6 +233,8 @@ class StoreWatch:
         metrics.gauge("store_bytes", "Size of the store.").set_function(lambda: self._stats.size_bytes)
         metrics.gauge("store_inbox_spans", "Spans not yet compacted.").set_function(lambda: self._stats.inbox_spans)
         metrics.gauge("store_segments", "Parquet segments.").set_function(lambda: self._stats.segments)
+        damaged = metrics.gauge("store_damaged_parts", "Damaged parts of the store that the collector has met.")
+        damaged.set_function(lambda: len(self._stats.damage))
         self._removed = metrics.counter("retention_removed_traces", "Traces that retention removed.")
         self._unread = metrics.counter("retention_unread_spans", "Spans removed before being forwarded or judged.")
 
@@ -242,3 +246,8 @@ class StoreWatch:
             self._failing_until = time.monotonic() + _QUIET_SECONDS
         if time.monotonic() < self._failing_until:
             raise RagtraceError("the store cannot compact or apply retention; it has logged the cause")
+
+    def check_damage(self) -> None:
+        if damage := self._stats.damage:
+            parts = plural(len(damage), "damaged part")
+            raise RagtraceError(f"the store has {parts}, which it has logged. Run `ragtrace store verify`.")

@@ -1,5 +1,6 @@
 """Puts a collector together, and takes it apart in the order that loses nothing."""
 
+import gc
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
@@ -34,10 +35,12 @@ FORWARDING = "forwarding"
 GATING = "gating"
 
 RELOAD, SYNC, PERMISSIONS = "reload", "sync", "permissions"
-WEBHOOK = "webhook"
+BACKLOG, DAMAGE, WEBHOOK = "backlog", "damage", "webhook"
 
 _POLL_SECONDS = 0.1
 _WATCH_SECONDS = 0.5
+# Python's default is less than one batch of spans, whose objects it would then walk again and again.
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 class Collector:
@@ -92,6 +95,7 @@ class Collector:
     def _start(self, stack: ExitStack) -> None:
         settings, metrics = self.settings, Metrics()
         health = self.health = Health(metrics)
+        _collect_garbage_less_often(stack)
         check_tls(settings.tls_cert, settings.tls_key)
         if settings.sync:
             settings = self.settings = self._start_sync(stack, settings.sync, metrics, health)
@@ -100,11 +104,13 @@ class Collector:
         reloader = self.reloader = Reloader(settings, self._keys)
         listener = stack.enter_context(listen(settings.host, settings.http_port, "--http-port"))
         store = self.store = stack.enter_context(_open_store(settings))
-        stack.enter_context(Job("upkeep", StoreWatch(store, metrics).step, _WATCH_SECONDS, health))
+        watch = StoreWatch(store, metrics)
+        stack.enter_context(Job("upkeep", watch.step, _WATCH_SECONDS, health))
+        stack.enter_context(Job(DAMAGE, watch.check_damage, _WATCH_SECONDS, health))
         outbox = self._start_forwarding(stack, store, metrics, health)
         _keep_notices(store, settings)
         self._start_gating(stack, store, reloader, outbox, metrics, health)
-        erase = partial(carry_out_orders, store, lambda: reloader.current.gate, self._live)
+        erase = partial(carry_out_orders, store, lambda: reloader.current.built_in, self._live)
         stack.enter_context(Job("erasure", erase, _WATCH_SECONDS, health, GRACE_SECONDS))
         if settings.manifest or settings.policy:
             stack.enter_context(Job(RELOAD, reloader.poll, min(settings.reload_every, _POLL_SECONDS), health))
@@ -152,7 +158,7 @@ class Collector:
         if self.settings.webhook_url:
             webhook = stack.enter_context(closing(Webhook(self.settings, self.http_url)))
             watched = {PERMISSIONS: STALE_PERMISSIONS, RELOAD: STALE_PERMISSIONS}
-            watched |= dict.fromkeys((KEYS, GATING), LOST_COVERAGE)
+            watched |= dict.fromkeys((KEYS, GATING, BACKLOG, DAMAGE), LOST_COVERAGE)
             notifier = Notifier(self.store.incidents, webhook, self.reloader, self.health, watched)
             stack.enter_context(Job(WEBHOOK, notifier.step, _WATCH_SECONDS, self.health))
 
@@ -187,7 +193,15 @@ class Collector:
         watch = LagWatch(reloader, self.settings.permissions_wait, metrics)
         stack.enter_context(Job(PERMISSIONS, watch.step, _WATCH_SECONDS, health))
         self.coverage = GatingProgress(store, live, self.settings.rejudge_window)
+        stack.enter_context(Job(BACKLOG, live.check_lag, _WATCH_SECONDS, health))
         stack.enter_context(Job(GATING, live.step, _POLL_SECONDS, health, GRACE_SECONDS))
+
+
+def _collect_garbage_less_often(stack: ExitStack) -> None:
+    threshold = gc.get_threshold()[0]
+    if 0 < threshold < _OBJECTS_BETWEEN_COLLECTIONS:
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        stack.callback(gc.set_threshold, threshold)
 
 
 def _open_store(settings: Settings) -> Store:
@@ -196,6 +210,7 @@ def _open_store(settings: Settings) -> Store:
         pending_seconds=settings.pending_time,
         compact_seconds=settings.compact_every,
         retention=Retention(settings.retention_age, settings.retention_size),
+        despite_damage=True,
     )
 
 

@@ -8,15 +8,17 @@ from datetime import date
 from ragtrace._util.display import plural
 from ragtrace.contract.rates import Estimate, rate
 from ragtrace.contract.verdicts import Status, Verdict
-from ragtrace.gates.coverage import Coverage, GapFinder, OpenProcess, finding_of, is_on_purpose, loss_of
-from ragtrace.gates.engine import Gate, Judgement
+from ragtrace.gates.coverage import LOST_TO_DAMAGE, Coverage, GapFinder, OpenProcess, finding_of, is_on_purpose, loss_of
+from ragtrace.gates.engine import Gate, Outcome
 from ragtrace.gates.findings import FindingLog, ReportedFinding
 from ragtrace.gates.header import DataDigest, Header
 from ragtrace.gates.metrics import LEAST_PRIVILEGE, METRICS, NEED_TRUST_LABELS, Observed
 from ragtrace.gates.policy import Policy
 from ragtrace.gates.selection import EVERYTHING, Selection, Tenant
 from ragtrace.gates.waivers import has_expired
+from ragtrace.store.losses import DAMAGED_STORE
 from ragtrace.traces.coverage import LOST, ROUTE, UNREAD, Process, Unseen
+from ragtrace.traces.formats.decoding import MAX_TIME_NS
 
 REPORT_VERSION = 1
 COUNTS = (
@@ -87,8 +89,13 @@ class Tally:
     numbering: GapFinder = field(default_factory=GapFinder)
     unseen: Counter[tuple[Verdict, str]] = field(default_factory=Counter)  # by the level of its finding, and its kind
     open_processes: list[OpenProcess] = field(default_factory=list)
+    times: tuple[int, int] = (MAX_TIME_NS, 0)  # the first and the last by which a period would have selected
 
-    def add(self, judgement: Judgement) -> None:
+    def note_times(self, times: Sequence[int]) -> None:
+        if times:
+            self.times = min(self.times[0], min(times)), max(self.times[1], max(times))
+
+    def add(self, judgement: Outcome) -> None:
         self.outcomes[judgement.verdict, judgement.observed] += 1
         if judgement.request.numbered:
             self.counts["seen"] += 1
@@ -115,6 +122,12 @@ class Tally:
     def add_processes(self, processes: Iterable[Process], gate: Gate, partial: bool = False) -> None:
         """Last of all, since a gap shows only in the whole input."""
         for process in processes:
+            if process.last.service == DAMAGED_STORE:
+                # No policy excuses it. It is not counted as lost requests, since their own numbers show those.
+                self.counts["lost_to_damage"] += process.missing + process.pending
+                if process.missing and (finding := finding_of(loss_of(process), gate)):
+                    self.findings.extend([finding])
+                continue
             last, absent = process.last, process.missing + process.pending
             if not process.closed:
                 service = gate.masked(last.service)
@@ -139,6 +152,7 @@ class Tally:
         self.data.merge(other.data)
         self.numbering.merge(other.numbering)
         self.unseen.update(other.unseen)
+        self.times = min(self.times[0], other.times[0]), max(self.times[1], other.times[1])
 
     def report(self, gate: Gate, selection: Selection = EVERYTHING) -> Report:
         totals, hits, cases = Counter(self.counts), Counter[str](), Counter[str]()
@@ -156,6 +170,8 @@ class Tally:
         absent = [f"service {service}" for service in sorted(selection.services - self.services)]
         absent += [f"tenant {tenant.tokens[0]}" for tenant in selection.tenants if tenant not in self.tenants]
         reasons = list(_reasons(counts, self.unseen, metrics, gate.policy, len(set(self.skipped)), absent))
+        if totals["lost_to_damage"]:
+            reasons.append(Reason(Status.INCONCLUSIVE, LOST_TO_DAMAGE))
         return Report(
             status=reasons[0].status if reasons else Status.PASSED,
             reasons=reasons,
