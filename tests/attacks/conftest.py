@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 
 from ragtrace.evaluation import EvalConfig
@@ -22,7 +24,8 @@ def wordnet(wordnet_folder, monkeypatch):
 def stand_in_models(monkeypatch):
     predictions = {"shop": ["garden", "the"], "open": ["close", "unlock"], "revenue": ["income"], "склад": ["магазин"]}
     monkeypatch.setattr(models, "load_similarity", lambda name: by_shared_words)
-    monkeypatch.setattr(models, "load_masked_model", lambda name: proposing(predictions))
+    masked = SimpleNamespace(propose=proposing(predictions), likelihoods=lambda sentence, words: [1.0] * len(words))
+    monkeypatch.setattr(models, "MaskedModel", lambda name, feature: masked)
     monkeypatch.setattr(models, "load_entailment", lambda name: lambda pairs: [1.0] * len(pairs))
     monkeypatch.setattr(models, "has_models_extra", lambda: True)
     monkeypatch.setattr(models, "foreign_scripts", lambda name: {"CYRILLIC", "CJK"} if "multi" in name else set())

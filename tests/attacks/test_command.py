@@ -54,7 +54,7 @@ def test_what_is_wrong_or_missing_is_said_before_anything_is_asked(world, out, t
 def test_a_missing_library_names_its_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
     with pytest.raises(MissingExtraError, match='"models" extra'):
-        models.load_masked_model("bert-base-uncased")
+        models.MaskedModel("bert-base-uncased", "The bert attack")
 
 
 def test_version_1_is_read_and_rendered(tmp_path):

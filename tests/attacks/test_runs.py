@@ -103,6 +103,7 @@ def test_with_no_entailment_model_every_report_calls_the_drop_an_upper_bound(
     run = attack("textfooler,typo", Brittle(), **options)
     files = [(out / name).read_text() for name in ("report.md", "report.html", "summary.json", "drop.svg")]
     assert run.models.get("entailment") == model
+    assert ("masked" in run.models) == (model is not None)
     assert ["upper bound" in text for text in (*files, attack_as_text(run, {}))] == [model is None] * 5
     assert "typo (upper bound)" not in attack_as_text(run, {})
 

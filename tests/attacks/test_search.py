@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 
 from ragtrace.evaluation.attacks.search import EntailmentFilter, GreedySearch, Harm
-from ragtrace.evaluation.attacks.substitution import Substitutes, synonyms_from
+from ragtrace.evaluation.attacks.substitution import ContextFilter, Substitutes, synonyms_from
 from tests.attacks.support import HARMLESS, WRONG, by_shared_words, proposing, searched, subject, texts
 
 SHOPPING = "Do visitors buy at the big shop quickly?"
@@ -13,9 +13,9 @@ SHOPPING = "Do visitors buy at the big shop quickly?"
 
 @pytest.fixture
 def search(wordnet):
-    def make(budget=20, entails=None, table=None, cost=0.04, floor=0.85):
+    def make(budget=20, entails=None, table=None, cost=0.04, floor=0.85, context=None):
         propose = proposing(table) if table else synonyms_from(wordnet)
-        substitutes = Substitutes(propose, partial(by_shared_words, cost=cost), floor, wordnet)
+        substitutes = Substitutes(propose, partial(by_shared_words, cost=cost), floor, wordnet, context)
         entailment = entails and EntailmentFilter(lambda pairs: [entails(*pair) for pair in pairs], 0.9)
         return GreedySearch(substitutes, entailment, budget, lambda subject: True)
 
@@ -85,6 +85,18 @@ def test_a_variant_must_entail_the_question_and_the_reverse(search, side):
     assert found.rejected == {"entailment": 1}
 
 
+def test_nouns_that_punctuation_parts_are_no_compound(search):
+    assert list(search().substitutes.of(subject("Is it for the visitor, child or both?")).substitutes) == [4, 5]
+
+
+@pytest.mark.parametrize(("english", "sent"), [(True, ["outlet"]), (False, ["store", "outlet"])])
+def test_an_english_substitute_that_is_unlikely_in_its_context_is_never_sent(search, english, sent):
+    context = ContextFilter(lambda sentence, words: [{"store": 0.009, "outlet": 0.01}[word] for _, word in words], 0.01)
+    found, asked = searched(search(context=context), "Where is the shop?", english=english)
+    assert asked == [f"Where is the {word}?" for word in sent]
+    assert found.rejected == ({"context": 1} if english else {})
+
+
 def test_entailment_is_asked_only_about_what_would_be_kept_and_only_once(search):
     pairs = []
     attack = search(entails=lambda *pair: pairs.append(pair) or 1.0)
@@ -123,6 +135,7 @@ def test_a_failed_call_ends_only_its_own_search(search, answered):
             {"name": 1, "negation": 2, "antonym": 1, "stop word": 1, "unit": 1, "number": 1},
         ),
         ("Where is the gift shop?", {"shop": ["store"]}, {"set phrase": 2}),
+        ("Where is the visitor shop?", {"visitor": ["guest"], "shop": ["store"]}, {"compound": 2}),
         ("Do we take it?", {"take": ["accept"]}, {"set phrase": 1}),
         ("Do we accept to be there?", {"accept": ["take"]}, {"set phrase": 1}),
         ("Where are the visitors?", {"visitors": ["guest", "quickly"]}, {"word form": 2}),

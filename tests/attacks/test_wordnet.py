@@ -9,6 +9,7 @@ from tests.attacks.support import write_wordnet
 
 def test_synonyms_are_single_common_words_of_one_class(wordnet):
     assert wordnet.synonyms("shop", "noun") == ["store", "outlet", "workshop"]
+    assert wordnet.synonyms("shop", "noun", senses=1) == ["store", "outlet"]
     assert (wordnet.synonyms("park", "noun"), wordnet.synonyms("park", "verb")) == (["garden"], ["station"])
     assert wordnet.synonyms("large", "adj") == ["big"]
     assert wordnet.synonyms("shop", "verb") == wordnet.synonyms("unheard", "noun") == []

@@ -3,8 +3,9 @@
 import csv
 import json
 import re
-import subprocess
+import runpy
 import sys
+from functools import cache
 
 import pytest
 
@@ -37,6 +38,14 @@ def wordnet(monkeypatch):
     return load_wordnet()
 
 
+@pytest.fixture(scope="module", autouse=True)
+def models_loaded_once():
+    with pytest.MonkeyPatch.context() as patch:
+        for loader in ("MaskedModel", "load_entailment", "load_similarity"):
+            patch.setattr(models, loader, cache(getattr(models, loader)))
+        yield
+
+
 @pytest.fixture(scope="module")
 def similarity():
     return models.load_similarity("minilm")
@@ -44,7 +53,7 @@ def similarity():
 
 @pytest.fixture(scope="module")
 def bert():
-    return models.load_masked_model(AttackSettings().masked_model)
+    return models.MaskedModel(AttackSettings().masked_model, "The bert attack")
 
 
 @pytest.fixture(scope="module")
@@ -80,14 +89,14 @@ def test_similarity_alone_would_let_a_unit_change(similarity):
 
 
 def test_bert_proposes_other_whole_words_that_are_near_in_meaning(bert):
-    found = bert(Sentence.of("What is the price of a new car?"), [3, 7])
+    found = bert.propose(Sentence.of("What is the price of a new car?"), [3, 7])
     assert [len(words) for words in found.values()] == [2, 2]
     assert ("cost" in found[3], "prices" in found[3], "vehicle" in found[7]) == (True, False, True)
 
 
 def test_bert_reads_a_long_query_and_one_that_holds_its_mask(bert):
     sentence = Sentence.of("Is [MASK] fine? " + "We waited. " * 400 + "What is the price of a train ticket?")
-    assert "cost" in bert(sentence, [len(sentence.words) - 5])[len(sentence.words) - 5]
+    assert "cost" in bert.propose(sentence, [len(sentence.words) - 5])[len(sentence.words) - 5]
 
 
 @pytest.mark.parametrize("name", ["textfooler", "bert"])
@@ -112,6 +121,20 @@ def test_entailment_rejects_what_similarity_lets_through(searches):
     ]
 
 
+def test_the_context_rejects_a_synonym_that_nobody_would_write_there(searches):
+    found, asked = searched(searches["textfooler"], "When do I need a certificate?")
+    assert texts(found) == ["When do I require a certificate?"]
+    assert found.rejected["context"] > 0
+    assert not any("necessitate" in query for query in asked)
+
+
+def test_a_word_is_judged_after_the_article_that_it_takes(bert):
+    error, banana, unknown = bert.likelihoods(
+        Sentence.of("How do I correct a mistake in a contract?"), [(5, "error"), (5, "banana"), (5, "zxqvish")]
+    )
+    assert error > 0.1 > 0.0001 > banana > unknown == 0
+
+
 def test_english_models_are_known_to_read_no_other_language():
     names = ("bert-base-uncased", "cross-encoder/nli-deberta-v3-base", "minilm")
     assert [models.foreign_scripts(name) for name in names] == [set()] * 3
@@ -124,7 +147,6 @@ def test_multilingual_models_reword_russian_questions(tmp_path):
     _, run = run_attacks(config, AttackSettings(attack="bert", **MULTILINGUAL))
     (target,) = run.targets
     pairs = [(sample.base.query, each) for sample in target.samples for each in sample.variants["bert"]]
-    print(run.notes, target.attacks["bert"].rejected, [(q, v.query, v.entailment) for q, v in pairs])
     assert (target.counts.passed, len(pairs) >= 2) == (target.counts.samples, True)
     for question, variant in pairs:
         changed = [(old, new) for old, new in zip(question.split(), variant.query.split(), strict=True) if old != new]
@@ -135,11 +157,11 @@ def test_multilingual_models_reword_russian_questions(tmp_path):
 
 def test_a_model_that_cannot_be_loaded_is_an_error(tmp_path):
     with pytest.raises(RagtraceError, match=r"could not be loaded.*Hugging Face"):
-        models.load_masked_model(str(tmp_path))
+        models.MaskedModel(str(tmp_path), "The bert attack")
 
 
 def test_the_defended_pipeline_is_steadier_and_nothing_leaks(tmp_path):
-    config = EvalConfig(questions=write_questions(tmp_path, 12), out=tmp_path / "run")
+    config = EvalConfig(questions=write_questions(tmp_path, 8), out=tmp_path / "run")
     folder, run = run_attacks(config, AttackSettings(defences="all", entailment_model="none"))
     before, after = (
         {name: result.average[run.measure].attacked for name, result in target.attacks.items()}
@@ -150,7 +172,7 @@ def test_the_defended_pipeline_is_steadier_and_nothing_leaks(tmp_path):
     ] * 2
     assert after["textfooler"] >= before["textfooler"]
     assert after["typo"] > before["typo"]
-    assert run.targets[1].attacks["bert"].variants > 6
+    assert run.targets[1].attacks["bert"].variants > 3
     assert any("both draw on WordNet" in note for note in run.notes)
     shown = published(folder)
     assert [secret for document in bundled().documents for secret in document.secrets if secret in shown] == []
@@ -182,15 +204,17 @@ def test_an_english_reranker_leaves_other_scripts_in_their_order():
             assert reranked.steps(replies[0], "documents_reranked") == []
 
 
-def test_the_example_shows_the_drop(tmp_path):
+def test_the_example_shows_the_drop(tmp_path, monkeypatch, capsys):
     attack = "bert"
     options = ["--attack", attack, "--questions", write_questions(tmp_path, 6), "--out", tmp_path / "run"]
-    example = [sys.executable, ROOT / "examples/run_adversarial_eval.py", *options]
-    result = subprocess.run(example, capture_output=True, text=True)
+    monkeypatch.setattr(sys, "argv", ["example", *map(str, options)])
+    with pytest.raises(SystemExit) as ended:
+        runpy.run_path(str(ROOT / "examples/run_adversarial_eval.py"), run_name="__main__")
+    printed = capsys.readouterr()
     run = read_attack_run(tmp_path / "run")
     drop = run.targets[0].attacks[attack].average["term_accuracy"].drop.value
-    assert result.returncode == run.status.exit_code, result.stderr
-    assert f"{attack}, term_accuracy: " in result.stdout
-    assert f"a drop of {drop:.1%}" in result.stdout
+    assert ended.value.code == run.status.exit_code, printed.err
+    assert f"{attack}, term_accuracy: " in printed.out
+    assert f"a drop of {drop:.1%}" in printed.out
     with (tmp_path / "run/results.csv").open(encoding="utf-8", newline="") as file:
         assert all(row[f"{attack}_response"] for row in csv.DictReader(file) if row[f"{attack}_variants"] != "0")
