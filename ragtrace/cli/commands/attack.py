@@ -41,8 +41,8 @@ def run_attack(
     masked_model: Annotated[
         str | None,
         typer.Option(
-            help="The model, by name or folder, that proposes bert's words and checks that a substitute fits its context. "
-            "Default: bert-base-uncased."
+            help="The model, by name or folder, that proposes bert's words and checks that a substitute fits "
+            "its context. Default: bert-base-uncased."
         ),
     ] = None,
     similarity_model: Annotated[
