@@ -13,6 +13,7 @@ from ragtrace.console.source import FileSource
 from ragtrace.contract.times import format_time
 from ragtrace.contract.tokens import Key
 from ragtrace.gates import Gate
+from ragtrace.gates.first_wording import first_wording
 from ragtrace.store import Query
 from tests.console.support import LOOPBACK, as_trace, console, links, text, trace_id, write_spans
 from tests.gates.build import CONTRACT, EPOCH_NS, answer, check, manifests, request, retrieval
@@ -188,7 +189,7 @@ def test_a_cause_an_incident_a_tenant_and_a_leak_of_one_document(tmp_path):
     spans = [span for number, each in enumerate(traces, 1) for span in as_trace(number, each, number)]
     with console(write_spans(tmp_path, spans)) as client:
         for cause in client.get("/api/v1/overview").json()["failures"]:
-            wanted = sha256(f"{cause['rule']}\0{cause['message']}".encode()).hexdigest()[:12]
+            wanted = sha256(f"{cause['rule']}\0{first_wording(cause['message'])}".encode()).hexdigest()[:12]
             assert listed(client, f"cause={wanted}") == ([1] if cause["rule"] == "leak" else [2])
             assert cause["message"] in text(client.get(f"/requests?cause={wanted}"))
         assert listed(client, f"cause={'0' * 12}") == []

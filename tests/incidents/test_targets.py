@@ -223,6 +223,6 @@ def test_pytest_collects_fixtures(fixtures, tmp_path):
     (fixtures / "voided.fixture.json").write_text(json.dumps(data | {"summary": "edited"}))
     printed = run()
     assert "3 failed, 1 passed, 2 skipped" in printed
-    assert "fail: leak: forbidden" in printed
+    assert "fail: leak: the user may not read" in printed
     assert "the live test ran for only 1 of 3 fixtures" in printed
     assert not list(fixtures.glob("*.failed"))
