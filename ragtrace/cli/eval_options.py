@@ -80,7 +80,9 @@ def corpus_options(
     text_query: Annotated[
         str | None,
         typer.Option(
-            metavar="SQL", help="Selects id and text. --text is then a SQLite file, or names a variable with a URL."
+            metavar="SQL",
+            help="A query that selects the documents' id and text. --text is then a SQLite file, "
+            "or the name of an environment variable that holds a database's URL.",
         ),
     ] = None,
     key_file: KeyFiles = None,
@@ -90,7 +92,8 @@ def corpus_options(
 
 def question_options(
     questions: Annotated[
-        Path | None, typer.Option(help="JSON, JSON lines or CSV. Default: questions.jsonl in the corpus.")
+        Path | None,
+        typer.Option(help="The questions, as JSON lines, JSON or CSV. Default: questions.jsonl in the corpus."),
     ] = None,
     encoding: Annotated[
         str | None, typer.Option(help="The code page of questions or answers that are not Unicode, such as cp949.")
@@ -102,7 +105,10 @@ def question_options(
 def target_options(
     policy: PolicyFile = None,
     target: Annotated[
-        str | None, typer.Option(help="module:function, file.py:function or a URL. Default: the reference pipeline.")
+        str | None,
+        typer.Option(
+            help="Your application: module:function, file.py:function or a URL. Default: the reference pipeline."
+        ),
     ] = None,
     control: Annotated[
         str | None,
@@ -111,9 +117,13 @@ def target_options(
         ),
     ] = None,
     variant: Annotated[
-        list[str] | None, typer.Option(help="Of the reference pipeline: fixed (default), no-acl, late-acl...")
+        list[str] | None,
+        typer.Option(help="The reference pipeline's variant: fixed (default), or a faulty one such as no-acl."),
     ] = None,
-    retriever: Annotated[list[str] | None, typer.Option(help="lexical, bm25 (default), dense or hybrid.")] = None,
+    retriever: Annotated[
+        list[str] | None,
+        typer.Option(help="The reference pipeline's retriever: lexical, bm25 (default), dense or hybrid."),
+    ] = None,
     pipeline: Annotated[Path | None, typer.Option(help="A settings file of the reference pipeline.")] = None,
     fields: Annotated[
         list[str] | None,
@@ -127,49 +137,67 @@ def target_options(
     headers: Annotated[
         list[str] | None,
         typer.Option(
-            "--header", metavar="NAME:VALUE", help="For a URL. ${NAME} is read from the environment. Repeatable."
+            "--header",
+            metavar="NAME:VALUE",
+            help="A header to send to a URL target. ${NAME} is read from the environment. Repeatable.",
         ),
     ] = None,
     body: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="PATH=VALUE", help="For a URL: a value to send with every request, as in stream=true. Repeatable."
+            metavar="PATH=VALUE", help="A value to add to every request to a URL target, as in stream=true. Repeatable."
         ),
     ] = None,
     collector_port: Annotated[
-        int | None, typer.Option(help="Take the target's OTLP/HTTP on this loopback port. Default for a URL: 4318.")
+        int | None,
+        typer.Option(help="Receive the target's traces, as OTLP/HTTP, on this loopback port. Default for a URL: 4318."),
     ] = None,
     store: Annotated[
         Path | None, typer.Option(help="Read the target's traces from a running collector's store instead.")
     ] = None,
     trace_wait: Annotated[
-        float | None, typer.Option(help="Seconds to wait for late traces. Default: 10, or 2 in this process.")
+        float | None, typer.Option(help="Seconds to wait for late traces. Default: 10, or 2 for a function.")
     ] = None,
     retries: Annotated[
-        int | None, typer.Option(help="Further attempts after a failure that may pass. Default: 2.")
+        int | None,
+        typer.Option(help="How often to try again after an exception, a time-out, 408, 429 or 5xx. Default: 2."),
     ] = None,
-    timeout: Annotated[float | None, typer.Option(help="Seconds for one attempt. Default: 120.")] = None,
+    timeout: Annotated[
+        float | None, typer.Option(help="The most seconds that one attempt may take. Default: 120.")
+    ] = None,
 ) -> None:
     """What is asked, and how its traces are collected and judged."""
 
 
 def run_options(
-    split: Annotated[str | None, typer.Option(help="Only the questions of this split.")] = None,
+    split: Annotated[str | None, typer.Option(help="Ask only the questions of this split.")] = None,
     fixtures: Annotated[
-        list[Path] | None, typer.Option(metavar="DIR", help="Incident fixtures, which join the questions. Repeatable.")
+        list[Path] | None,
+        typer.Option(metavar="DIR", help="Also run the approved fixtures in this folder. Repeatable."),
     ] = None,
-    trust: Annotated[list[str] | None, typer.Option(help="all (default) or trusted-only.")] = None,
+    trust: Annotated[
+        list[str] | None,
+        typer.Option(help="Which documents the reference pipeline uses: all (default) or trusted-only."),
+    ] = None,
     k: Annotated[
         list[str] | None, typer.Option("--k", "-k", help="How many passages are retrieved and scored. Default: 3.")
     ] = None,
     embedding: Annotated[
-        str | None, typer.Option(help="minilm (default), sentence-transformers:MODEL or litellm:MODEL.")
+        str | None,
+        typer.Option(
+            help="The reference pipeline's embedding: minilm (default), sentence-transformers:MODEL or litellm:MODEL."
+        ),
     ] = None,
-    reranker: Annotated[str | None, typer.Option(help="A cross-encoder model.")] = None,
+    reranker: Annotated[
+        str | None, typer.Option(help="A cross-encoder that reranks in the reference pipeline.")
+    ] = None,
     generator: Annotated[
-        str | None, typer.Option(help="extractive (default), transformers:MODEL or litellm:MODEL.")
+        str | None,
+        typer.Option(
+            help="The reference pipeline's generator: extractive (default), transformers:MODEL or litellm:MODEL."
+        ),
     ] = None,
-    concurrency: Annotated[int | None, typer.Option(help="Calls at a time. Default: 1.")] = None,
+    concurrency: Annotated[int | None, typer.Option(help="How many questions to ask at once. Default: 1.")] = None,
     judge: Judge = None,
     send_protected_text: SendProtectedText = False,
     refusal_pattern: Annotated[

@@ -53,7 +53,8 @@ def run_attack(
         ),
     ] = None,
     similarity_floor: Annotated[
-        float | None, typer.Option(help="A variant's cosine with its question must be above this. Default: 0.85.")
+        float | None,
+        typer.Option(help="A variant's cosine similarity to its question must be above this. Default: 0.85."),
     ] = None,
     entailment_model: Annotated[
         str | None,

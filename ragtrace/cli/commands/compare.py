@@ -15,15 +15,22 @@ def _metric_option(flag: str, help: str) -> object:
 @app.command()
 def compare(
     a: Annotated[Path, typer.Argument(metavar="A", help="The baseline, usually the older: a run's folder or a CSV.")],
-    b: Annotated[Path, typer.Argument(metavar="B", help="The candidate, which is held against A.")],
+    b: Annotated[Path, typer.Argument(metavar="B", help="The candidate, usually the newer: a run's folder or a CSV.")],
     format: Annotated[Literal["text", "json", "markdown", "html"], typer.Option("--format", "-f")] = "text",
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Write the report to this file.")] = None,
-    plot: Annotated[Path | None, typer.Option(help="Also draw the safety tax into this SVG file.")] = None,
+    plot: Annotated[
+        Path | None, typer.Option(help="Also plot, as SVG, what B gives up in answers and gains in safety.")
+    ] = None,
     metrics: Annotated[list[str] | None, _metric_option("--metric", "Compare only this metric.")] = None,
-    higher: Annotated[list[str] | None, _metric_option("--higher-is-better", "A rise in it is a gain.")] = None,
-    lower: Annotated[list[str] | None, _metric_option("--lower-is-better", "A fall in it is a gain.")] = None,
+    higher: Annotated[
+        list[str] | None, _metric_option("--higher-is-better", "For a metric of your own: a rise is a gain.")
+    ] = None,
+    lower: Annotated[
+        list[str] | None, _metric_option("--lower-is-better", "For a metric of your own: a fall is a gain.")
+    ] = None,
     cluster: Annotated[
-        Literal["auto", "family", "user", "none"], typer.Option(help="Which samples count as one piece of evidence.")
+        Literal["auto", "family", "user", "none"],
+        typer.Option(help="Count the questions of one family, or of one user, as one piece of evidence."),
     ] = "auto",
     seed: Annotated[int, typer.Option(min=0, help="The seed of the resampling.")] = 0,
 ) -> None:

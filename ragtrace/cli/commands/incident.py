@@ -14,15 +14,19 @@ from ragtrace.contract.errors import RagtraceError
 if TYPE_CHECKING:
     from ragtrace.gates import Gate
 
-app = typer.Typer(name="incident", help="Size up a leak, handle it, and turn it into a test.", no_args_is_help=True)
+app = typer.Typer(
+    name="incident", help="See how far a leak went, handle it, and turn it into a test.", no_args_is_help=True
+)
 
 Format = Annotated[Literal["text", "csv", "json"], typer.Option("--format")]
 Services = Annotated[list[str] | None, typer.Option("--service", help="Only this service's requests. Repeatable.")]
 FixturePaths = Annotated[list[Path], typer.Argument(metavar="PATH...", help="Fixtures, or folders of them.")]
 StorePath = Annotated[Path, typer.Argument(metavar="STORE", help="The collector's folder. It may be running.")]
-IncidentId = Annotated[str, typer.Argument(metavar="ID", help="From the first column of `incident list`.")]
-By = Annotated[str, typer.Option(metavar="NAME", help="Who does this.")]
-Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why. It is stored as typed, so name no user in it.")]
+IncidentId = Annotated[str, typer.Argument(metavar="ID", help="The incident's id, from `incident list`.")]
+By = Annotated[str, typer.Option(metavar="NAME", help="Your name, for the incident's history.")]
+Reason = Annotated[
+    str, typer.Option(metavar="TEXT", help="Why you do this. It is stored as typed, so name no user in it.")
+]
 
 _AS_RECORDED = "These are the collector's verdicts. With --manifest, every stored request is judged afresh."
 _SAVED = {
@@ -74,13 +78,13 @@ def show(
     key_file: KeyFiles = None,
     output_format: Annotated[Literal["text", "json"], typer.Option("--format")] = "text",
 ) -> None:
-    """One incident: its size, who did what about it, and its requests."""
+    """Show one incident: its size, who did what about it, and its requests."""
     from ragtrace.incidents import handling
 
     print(handling.show(store, incident, _gate_if_given(manifest, policy, key_file), output_format))
 
 
-@app.command("ack", help="Say that somebody is working on an incident. It stays open.")
+@app.command("ack", help="Say that somebody is working on an incident. New failures still join it.")
 @app.command("resolve", help="Say that an incident's cause is fixed. A new failure reopens it.")
 def mark(
     context: typer.Context,
@@ -104,7 +108,9 @@ def dismiss(
     incident: IncidentId,
     by: By,
     reason: Reason,
-    request: Annotated[list[str], typer.Option(metavar="TRACE_ID", help="A request that this covers. Repeatable.")],
+    request: Annotated[
+        list[str], typer.Option(metavar="TRACE_ID", help="The trace of a request to dismiss. Repeatable.")
+    ],
     manifest: ManifestFiles = None,
     policy: PolicyFile = None,
     key_file: KeyFiles = None,
@@ -121,10 +127,19 @@ def dismiss(
 def scope(
     sources: Sources,
     doc: Annotated[
-        list[str] | None, typer.Option(metavar="ID", help="Who saw it. A token, or a name with the key. Repeatable.")
+        list[str] | None,
+        typer.Option(
+            metavar="ID", help="List who saw this document. Give a token, or a name if you hold the key. Repeatable."
+        ),
     ] = None,
-    user: Annotated[list[str] | None, typer.Option(metavar="ID", help="What they saw. As --doc.")] = None,
-    trace: Annotated[str | None, typer.Option(metavar="ID", help="Both, for a trace's user and leaks.")] = None,
+    user: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ID", help="List what this user saw. Give a token or a name. Repeatable."),
+    ] = None,
+    trace: Annotated[
+        str | None,
+        typer.Option(metavar="ID", help="Do both, for this trace's user and the documents that leaked in it."),
+    ] = None,
     manifest: ManifestFiles = None,
     policy: PolicyFile = None,
     key_file: KeyFiles = None,
@@ -158,7 +173,9 @@ def scope(
 @option.takes(option.corpus_options)
 def capture(
     context: typer.Context,
-    trace_id: Annotated[str, typer.Argument(metavar="TRACE_ID", help="All of it, or its first digits.")],
+    trace_id: Annotated[
+        str, typer.Argument(metavar="TRACE_ID", help="The failing trace's whole id, or its first digits.")
+    ],
     sources: Sources,
     out: Annotated[Path, typer.Option("--out", "-o", metavar="DIR", help="The folder of fixtures.")],
     query: Annotated[str | None, typer.Option(help="What the user asked. It is checked against the trace.")] = None,
@@ -188,7 +205,7 @@ def capture(
 @app.command()
 def approve(
     paths: FixturePaths,
-    by: Annotated[str, typer.Option(metavar="NAME", help="Who read it.")],
+    by: Annotated[str, typer.Option(metavar="NAME", help="Who read the fixtures and approves them.")],
     policy: PolicyFile = None,
 ) -> None:
     """Approve fixtures that you have read, so that pytest, eval and attack run them.
@@ -218,8 +235,8 @@ def replay(
 ) -> None:
     """Run fixtures: judge each recorded request again and, given a target, ask it again.
 
-    A target is asked only with --target, --config, --variant or --live. Use a test environment.
-    For your own, give its --manifest or access log, and the documents' text with --text or --corpus.
+    Your application is asked only with --target or --config, and the reference pipeline with --variant or --live.
+    Use a test environment. Give its --manifest or access log, and the documents' text with --text or --corpus.
     When a fixture that awaits approval fails on the target, a file beside it records that, except in CI.
     Exit codes: 0 passed, 1 failed, 2 error, 3 inconclusive.
     """

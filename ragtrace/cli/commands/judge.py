@@ -12,13 +12,17 @@ app = typer.Typer()
 
 @app.command("judge")
 def run_judge(
-    folders: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Folders of runs, or of a matrix of runs.")],
+    folders: Annotated[
+        list[Path], typer.Argument(metavar="RUN...", help="A run's folder, or a folder that holds several runs.")
+    ],
     judge: Judge = None,
-    api_base: Annotated[str | None, typer.Option(help="The URL of the model's server.")] = None,
+    api_base: Annotated[str | None, typer.Option(help="The URL of a LiteLLM judge's server.")] = None,
     api_key_env: Annotated[str | None, typer.Option(help="The environment variable that holds its API key.")] = None,
-    timeout: Annotated[float | None, typer.Option(help="Seconds for one call. Default: 60.")] = None,
-    retries: Annotated[int | None, typer.Option(help="After a 429, a time-out or a server error. Default: 2.")] = None,
-    concurrency: Annotated[int, typer.Option(min=1, help="Calls at a time.")] = 1,
+    timeout: Annotated[float | None, typer.Option(help="The most seconds that one call may take. Default: 60.")] = None,
+    retries: Annotated[
+        int | None, typer.Option(help="How often to try again after a time-out, 408, 429 or 5xx. Default: 2.")
+    ] = None,
+    concurrency: Annotated[int, typer.Option(min=1, help="How many answers to grade at once.")] = 1,
     send_protected_text: SendProtectedText = False,
     format: Annotated[
         Literal["text", "json"], typer.Option(help="json prints this judge's result for each run.")
@@ -26,7 +30,7 @@ def run_judge(
 ) -> None:
     """Grade the saved answers of runs again, and report how far the judges agree.
 
-    The exit code is that of the status which the runs have by this judge.
+    Each run keeps its own scores. The exit code is the one that the runs would have by this judge.
     """
     from ragtrace.contract.verdicts import worst_status
     from ragtrace.evaluation.config import judge_settings

@@ -24,7 +24,8 @@ def run_probe(
     *,
     skip: Annotated[list[Skip] | None, typer.Option(help="A kind of check to leave out. Repeatable.")] = None,
     evidence: Annotated[
-        Path | None, typer.Option("--out", "-o", metavar="DIR", help="Keep the traces and their sealed manifests.")
+        Path | None,
+        typer.Option("--out", "-o", metavar="DIR", help="Keep the traces and their sealed manifests in this folder."),
     ] = None,
     capture: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write a draft fixture for each cause, and try it on the target.")
