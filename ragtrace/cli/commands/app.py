@@ -21,8 +21,8 @@ def serve_app(
     trust: Annotated[
         str | None,
         typer.Option(
-            help="Answer from all documents, or trusted-only. If not given, /query uses all, "
-            "and the Ask page uses trusted-only where the corpus marks any document as trusted."
+            help="Which documents to answer from: all, or trusted-only. By default /query uses all, "
+            "and the Ask page uses trusted-only if the corpus marks any document as trusted."
         ),
     ] = None,
     k: Annotated[
@@ -34,13 +34,13 @@ def serve_app(
     port: Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on. 0 takes a free one.")] = 8000,
     allowed_hosts: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help="A host name that leads here, such as a proxy's. Repeatable."),
+        typer.Option(metavar="NAME", help="A further host name to answer to, such as a proxy's. Repeatable."),
     ] = None,
     control: Annotated[
         bool, typer.Option("--control", help="Let callers change users and access under /control. For tests.")
     ] = False,
 ) -> None:
-    """Serve the reference pipeline over HTTP, with pages to ask it.
+    """Serve the bundled RAG assistant (the reference pipeline), with a web page to ask it.
 
     It authenticates nobody: it believes the user that each request names. It needs RAGTRACE_KEY, and sends its traces
     where the OTEL_* variables say.

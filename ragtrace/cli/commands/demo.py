@@ -14,10 +14,14 @@ def demo(
         Path | None, typer.Option(help="A new folder for the store and the manifest. By default, a temporary one.")
     ] = None,
     open_console: Annotated[
-        bool, typer.Option("--open", help="Then ask more questions, and leave the console running on it all.")
+        bool, typer.Option("--open", help="Afterwards, add more sample data and open the console on it, until Ctrl-C.")
     ] = False,
 ) -> None:
-    """Catch a leak in the reference pipeline, through a real collector. Exits with 0 if all is as expected."""
+    """Catch a leak in a small bundled assistant. It needs no key, model or setup.
+
+    The same questions go to two faulty versions of the assistant and to a correct one. Their traces pass through a
+    real collector to the gate. Exits with 0 if the gate fails the first two and passes the third.
+    """
     from ragtrace.demo import output
     from ragtrace.demo.run import VARIANTS, Demo
     from ragtrace.gates.render.view import View

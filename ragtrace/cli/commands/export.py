@@ -26,24 +26,29 @@ def export(
     scrub: Annotated[
         bool, typer.Option("--scrub", help="Remove text and names, as the collector does. Needs the key.")
     ] = False,
-    to: Annotated[str | None, typer.Option(metavar="URL", help="Send the traces to a backend, scrubbed.")] = None,
-    protocol: Annotated[Protocol | None, typer.Option(help="How to send them. Default: otlp.")] = None,
+    to: Annotated[str | None, typer.Option(metavar="URL", help="Send them to this backend. Implies --scrub.")] = None,
+    protocol: Annotated[Protocol | None, typer.Option(help="The protocol for --to. Default: otlp.")] = None,
     header: Annotated[
-        list[str] | None, typer.Option(help='Send "Name: value" along; also from RAGTRACE_HEADERS. Repeatable.')
+        list[str] | None,
+        typer.Option(
+            help='An HTTP header for --to, as "Name: value". Put credentials in RAGTRACE_HEADERS. Repeatable.'
+        ),
     ] = None,
-    retries: Annotated[int, typer.Option(min=0, max=100, help="How often to repeat a send that may yet work.")] = 4,
+    retries: Annotated[int, typer.Option(min=0, max=100, help="How often to retry after a temporary failure.")] = 4,
     manifest: ManifestFiles = None,
     policy: PolicyFile = None,
     key_file: KeyFiles = None,
     skip_bad: Annotated[
         bool,
-        typer.Option("--skip-bad", help="Go on past unreadable traces. If there are any, the export never passes."),
+        typer.Option(
+            "--skip-bad", help="Go on past unreadable traces. If there are any, the output cannot pass a gate."
+        ),
     ] = False,
 ) -> None:
     """Print traces as OTLP JSON lines, or send them to a backend such as Jaeger.
 
-    Printing keeps all that the source holds, text too, unless --scrub is given. With --manifest or --policy, traces
-    are scrubbed and each request gains a span with its verdict.
+    The output has all that the source holds, including any document text, unless you pass --scrub. With --manifest or
+    --policy, it is scrubbed, and each request gains a span with its verdict.
 
     Exits with 0, with 3 if --skip-bad had to skip something, and with 2 on an error.
     """

@@ -29,6 +29,8 @@ from ragtrace.gates.render.view import View, revealed_names
 
 app = typer.Typer()
 
+_FORMAT_HELP = f"The report's format, and perhaps a file to write it to: {', '.join(FORMATS)}. Repeatable."
+
 
 @app.command()
 def gate(
@@ -37,7 +39,7 @@ def gate(
     policy: PolicyFile = None,
     formats: Annotated[
         list[str] | None,
-        typer.Option("--format", "-f", metavar="FORMAT[=FILE]", help=f"One of {', '.join(FORMATS)}. Repeatable."),
+        typer.Option("--format", "-f", metavar="FORMAT[=FILE]", help=_FORMAT_HELP),
     ] = None,
     since: Since = None,
     until: Until = None,
@@ -48,11 +50,13 @@ def gate(
         bool, typer.Option("--skip-bad", help="Go on past unreadable traces. If there are any, the gate cannot pass.")
     ] = False,
     jobs: Annotated[
-        int | None, typer.Option(min=1, help="Processes for a large input. By default, one a core.")
+        int | None, typer.Option(min=1, help="How many processes judge a large input. Default: one for each core.")
     ] = None,
     scheduler: Annotated[
         str | None,
-        typer.Option(metavar="ADDRESS", help="Judge stores on this Dask cluster, which must see their paths."),
+        typer.Option(
+            metavar="ADDRESS", help="Judge stores on this Dask cluster. Its workers need them at the same paths."
+        ),
     ] = None,
     no_cache: Annotated[
         bool,
@@ -67,9 +71,10 @@ def gate(
     key_file: KeyFiles = None,
     rules_url: RulesUrl = None,
 ) -> None:
-    """Judge traces against a manifest and a policy.
+    """Check traces for leaks, against a manifest of who may read what.
 
-    Exits with 0 if passed, 1 if failed, 3 if inconclusive, 4 if blocked, and 2 on an error.
+    Exits with 0 if passed, 1 if failed, 2 on an error, 3 if evidence is missing (inconclusive), and 4 if there was too
+    little to judge (blocked).
     """
     outputs = parse_outputs(formats or [])
     selection = Selection.parse(since, until, service or [], partial)

@@ -100,7 +100,7 @@ def serve(
     ] = None,
     permissions_wait: Annotated[
         str | None,
-        _option("DURATION", "How long a request waits for the permissions to catch up with it. Default: 5m."),
+        _option("DURATION", "How long a verdict may wait for permissions as new as its request. Default: 5m."),
     ] = None,
     rejudge_window: Annotated[
         str | None,
@@ -110,7 +110,7 @@ def serve(
         ),
     ] = None,
     compact_every: Annotated[
-        str | None, _option("DURATION", "The longest that new spans wait to be compacted. Default: 60s.")
+        str | None, _option("DURATION", "How often to move new spans into the store's compressed files. Default: 60s.")
     ] = None,
     retention_age: Annotated[
         str | None, _option("DURATION", "Delete traces that are older than this, such as 30d. Off by default.")
@@ -135,8 +135,8 @@ def serve(
     also judges each request as it arrives.
 
     Each setting can also come from the environment (--http-port is RAGTRACE_HTTP_PORT) or from the settings file.
-    Tokens have no flags, since other users can read a command line: set RAGTRACE_INGEST_TOKEN and RAGTRACE_READ_TOKEN,
-    or name files that hold them.
+    Access tokens have no flags, since other users can read a command line. Set RAGTRACE_INGEST_TOKEN and
+    RAGTRACE_READ_TOKEN, or name files that hold them.
     """
     flags = {name: value for name, value in locals().items() if name not in ("config", "key_file")}
 

@@ -16,7 +16,8 @@ StoreFolder = Annotated[Path, typer.Argument(metavar="STORE", help="The folder g
 
 @app.command()
 def verify(
-    store: StoreFolder, output_format: Annotated[Literal["text", "json"], typer.Option("--format")] = "text"
+    store: StoreFolder,
+    output_format: Annotated[Literal["text", "json"], typer.Option("--format", help="How to print it.")] = "text",
 ) -> None:
     """Read everything in a store, and list what is damaged. Its collector may keep running.
 
@@ -42,7 +43,7 @@ def verify(
 def repair(store: StoreFolder) -> None:
     """Set the damaged parts of a store aside, keep what is whole, and record what was lost.
 
-    A gate over the period of a loss is then inconclusive, and other periods can pass. Stop the collector first.
+    Stop the collector first. Afterwards, a gate over a period that lost spans is inconclusive. Other periods can pass.
     """
     from ragtrace.store import repair
 
@@ -63,7 +64,7 @@ def backup(
 ) -> None:
     """Copy a store as it is at one moment, and verify the copy. Its collector may keep running.
 
-    The copy is a store. To restore it, copy it to where it is to run, and give that to `ragtrace serve --store`.
+    The copy is a store. To restore it, copy it to the collector's disk, and give that to `ragtrace serve --store`.
     """
     from ragtrace.store.backup import back_up
 

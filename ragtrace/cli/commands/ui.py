@@ -16,7 +16,7 @@ app = typer.Typer()
 def ui(
     paths: Annotated[
         list[str],
-        typer.Argument(metavar="PATH...", help="Trace files, stores, runs, or folders that hold them or will."),
+        typer.Argument(metavar="PATH...", help="Trace files, stores, evaluation runs, or folders to watch for them."),
     ],
     manifest: ManifestFiles = None,
     policy: PolicyFile = None,
@@ -28,16 +28,16 @@ def ui(
     jaeger_url: JaegerUrl = None,
     key_file: KeyFiles = None,
     host: Annotated[
-        str, typer.Option(help="The address to listen on. Any but loopback needs RAGTRACE_READ_TOKEN.")
+        str, typer.Option(help="The address to listen on. Off loopback, RAGTRACE_READ_TOKEN is needed.")
     ] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on. 0 takes a free one.")] = 8318,
     allowed_hosts: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help="A host name that leads here, such as a proxy's. Repeatable."),
+        typer.Option(metavar="NAME", help="A further host name to answer to, such as a proxy's. Repeatable."),
     ] = None,
-    in_browser: Annotated[bool, typer.Option("--open", help="Open it in a browser.")] = False,
+    in_browser: Annotated[bool, typer.Option("--open", help="Open the console in a browser.")] = False,
 ) -> None:
-    """Show traces and evaluation runs in a browser. It only reads them.
+    """Show traces and evaluation runs in a browser. It changes none of them.
 
     A large input is judged in the background, while the pages show the progress and the failures found so far.
     """
