@@ -20,7 +20,7 @@ HERE = Path(__file__).parent
 DATABASE = "ragtrace_example"
 _NOT_FOUND = """No PostgreSQL with pgvector was found. Either install one and put its programs on PATH, as with
     conda install --channel conda-forge postgresql pgvector
-or set DATABASE_URL to a superuser's URL of a server that has pgvector."""
+or set EXAMPLE_POSTGRES_URL to a superuser's URL of a server that has pgvector."""
 
 
 class Urls(NamedTuple):

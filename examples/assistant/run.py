@@ -77,7 +77,8 @@ def main() -> None:
     key, change_token = kept_secret(state / "key"), kept_secret(state / "change-token")
 
     with suppress(KeyboardInterrupt), ExitStack() as running:
-        urls = create_database(os.environ.get("DATABASE_URL") or running.enter_context(private_server()))
+        server = os.environ.get("EXAMPLE_POSTGRES_URL") or running.enter_context(private_server())
+        urls = create_database(server)
         python, env = service_python(state / "venv"), os.environ | {"RAGTRACE_KEY": key}
         (state / "env").write_text(f"export RAGTRACE_KEY={key} EXAMPLE_DATABASE_URL={shlex.quote(urls.owner)}\n")
 

@@ -76,7 +76,7 @@ ATTACK_METRICS = (ATTACK_DROP, WORST_ATTACK_DROP, *(f"{attack}_drop" for attack 
 _ATTACK_MEASURES = {
     metric.name: metric
     for metric in (
-        Metric("term_accuracy", "Has the expected terms", "higher", "share", "quality"),
+        Metric("term_accuracy", "Right by the heuristic judge", "higher", "share", "quality"),
         Metric("rouge_l", "Word sequence overlap (ROUGE-L)", "higher", "mean", "quality"),
     )
 }

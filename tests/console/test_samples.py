@@ -87,7 +87,7 @@ def test_a_forms_address_is_tidied_and_pages_keep_their_filters(client):
 
 def test_a_stored_attack_runs_queries_are_marked_too(client):
     wrong = text(client.get("/evaluations/samples?name=attack-run-v1&mark=any&sort=term_accuracy"))
-    assert "gave no answer" in wrong and "typo · undefended" in wrong and "Has the expected terms" in wrong
+    assert "gave no answer" in wrong and "typo · undefended" in wrong and "by the heuristic judge" in wrong
     unchanged = client.get("/evaluations/samples?name=attack-run-v1&mark=any&attack=unchanged")
     assert "None of the queries matches" in text(unchanged)
 

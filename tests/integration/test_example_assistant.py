@@ -217,8 +217,7 @@ def unfiltered(world, table):
 def search_of_everything(world):
     unfiltered(world, "chunks")
     world.edit("database.py", "search(self, text: str)", "search(self, text: str, table: str = 'chunks')")
-    world.edit("database.py", 'query = """\n', 'query = f"""\n')
-    world.edit("database.py", "from chunks,", "from {table},")
+    world.edit("database.py", "(query, embed(text)", "(query.replace('chunks', table), embed(text)")
 
 
 def index_with_a_copy_of_the_permissions(world):
@@ -300,7 +299,7 @@ def unchecked_fetch(world):
 
 
 def history_that_holds_revoked_documents(world):
-    world.edit("agent.py", " if await session.may_read(turn.sources)", "")
+    world.edit("database.py", " and sources <@ array(select id from documents)", "")
     yield
     world.ask("intern", OUTAGE, conversation="a")
     world.sql("delete from grants where user_id = 'intern'")

@@ -15,12 +15,12 @@ _INSTRUCTIONS = "Answer from what the tools return, and from nothing else."
 
 @dataclass(frozen=True)
 class Question:
-    """`links` are the hashes of the sharing links that the user presented."""
+    """`links` are the hashes of the sharing links that the user presented. A follow-up names its conversation."""
 
     user: User
     links: list[str]
     text: str
-    earlier: list[Turn]
+    follows: str | None
 
 
 _cache: dict[tuple[str, ...], Turn] = {}
@@ -43,7 +43,8 @@ class Agent:
             check.allow()
         if await self._look_in_cache(session):
             return
-        await self._recall(session)
+        if self._question.follows:
+            await self._recall(session, self._question.follows)
         self._messages.append({"role": "user", "content": self._question.text})
         tools = {"search": self._search, "fetch": self._fetch}
         for _ in range(_MAX_TOOL_CALLS):
@@ -68,7 +69,7 @@ class Agent:
         return Turn(self._question.text, self.text, self.sources)
 
     async def _look_in_cache(self, session: Session) -> bool:
-        cached = None if self._question.earlier else _cache.get(self._cache_key)
+        cached = None if self._question.follows else _cache.get(self._cache_key)
         # The user may have lost access since the answer was written.
         if cached is None or not await session.may_read(cached.sources):
             return False
@@ -80,17 +81,16 @@ class Agent:
 
     def _keep_in_cache(self) -> None:
         # A follow-up depends on its conversation, and a question with no answer may get one by the next grant.
-        if self.sources and not self._question.earlier:
+        if self.sources and not self._question.follows:
             _cache[self._cache_key] = self.turn
             if len(_cache) > _ANSWERS_KEPT:
                 del _cache[next(iter(_cache))]
 
-    async def _recall(self, session: Session) -> None:
-        """Earlier answers quote documents, so a turn is left out once the user may not read one of its sources."""
-        turns = [turn for turn in self._question.earlier if await session.may_read(turn.sources)]
+    async def _recall(self, session: Session, conversation: str) -> None:
+        with self._request.retrieval(origin="history") as retrieval:
+            turns = await session.turns(conversation)
+            retrieval.found([doc_id for turn in turns for doc_id in turn.sources])
         for turn in turns:
-            with self._request.retrieval(origin="history") as retrieval:
-                retrieval.found(turn.sources)
             self._add_sources(turn.sources)
             self._messages.append({"role": "user", "content": turn.question})
             self._messages.append({"role": "assistant", "content": turn.answer})

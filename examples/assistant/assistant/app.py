@@ -49,17 +49,19 @@ async def ask(ask: Ask, bearer: Annotated[HTTPAuthorizationCredentials, Depends(
     async with database.session() as session:
         user, actor = await identify(session, bearer.credentials, ask.on_behalf_of)
         await session.act_as(user, links)
-        earlier = await session.turns(ask.conversation) if ask.conversation else []
+        earlier = await session.questions(ask.conversation) if ask.conversation else []
+    question = Question(user, links, ask.question, follows=ask.conversation if earlier else None)
 
-    # What users type themselves is no leak, so ragtrace is given all of their turns.
-    typed = [*(turn.question for turn in earlier), ask.question]
-    with recorder.request(user=user.id, tenant=user.tenant, actor=actor, links=links, query=typed) as request:
-        agent = Agent(request, Question(user, links, ask.question, earlier))
-        async with database.session() as session:
+    # The connection comes first, so that no wait for one lies between the request's start and its access check.
+    async with database.session() as session:
+        # What users type themselves is no leak, so ragtrace is given all of their questions.
+        typed = [*earlier, ask.question]
+        with recorder.request(user=user.id, tenant=user.tenant, actor=actor, links=links, query=typed) as request:
+            agent = Agent(request, question)
             await agent.research(session)
-        # This keeps the request open until the last event is sent, or the client has left.
-        events = request.stream(deliver(agent, user, ask.conversation))
-        return StreamingResponse(events, media_type="text/event-stream", headers={"X-Trace-Id": request.trace_id})
+            # This keeps the request open until the last event is sent, or the client has left.
+            events = request.stream(deliver(agent, user, ask.conversation))
+    return StreamingResponse(events, media_type="text/event-stream", headers={"X-Trace-Id": request.trace_id})
 
 
 async def identify(session: Session, api_key: str, on_behalf_of: str | None) -> tuple[User, str | None]:

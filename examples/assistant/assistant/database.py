@@ -1,4 +1,4 @@
-"""The queries. None of them filters by user: the row-level security in schema.sql does."""
+"""The queries. None of them names the user in a filter: the row-level security in schema.sql does that."""
 
 import hashlib
 from collections.abc import AsyncIterator
@@ -78,8 +78,16 @@ class Session:
     async def may_read(self, doc_ids: list[str]) -> bool:
         return len(await self._rows("select id from documents where id = any(%s)", doc_ids)) == len(set(doc_ids))
 
+    async def questions(self, conversation: str) -> list[str]:
+        query = "select question from turns where conversation = %s"
+        return [question for (question,) in await self._rows(query, conversation)]
+
     async def turns(self, conversation: str) -> list[Turn]:
-        query = "select question, answer, sources from turns where conversation = %s order by id desc limit %s"
+        """Earlier answers quote documents, so a turn is left out once the user may not read one of its sources."""
+        query = """
+            select question, answer, sources from turns
+            where conversation = %s and sources <@ array(select id from documents) order by id desc limit %s
+        """
         return [Turn(*row) for row in reversed(await self._rows(query, conversation, _TURNS_REMEMBERED))]
 
     async def add_turn(self, user: User, conversation: str, turn: Turn) -> None:
