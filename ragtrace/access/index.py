@@ -184,7 +184,7 @@ class AccessIndex:
         if user == ANONYMOUS:
             key: Hashable = (user, claimed_tenant)
         elif self.lists_users:
-            key = user
+            key = (user,)  # a bare name is the key of a document's entry
         elif claimed_groups is None:
             return _UNCLAIMED
         else:
