@@ -48,7 +48,7 @@ def test_every_row_is_measured_saved_and_printed(tmp_path):
 
     assert "making" not in done.stderr
     assert ", ".join(f"`{row}`" for row in ROWS) + ": median of 1" in done.stdout
-    assert done.stdout.count("| not measured |") == 2  # the two ratios to the peers
+    assert done.stdout.count("| not measured |") == 4  # the ratios to the peers
     assert "Estimate for a billion spans a day" in done.stdout
     assert benchmarks(tmp_path, "--saved").stdout == done.stdout
 

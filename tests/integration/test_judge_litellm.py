@@ -85,7 +85,8 @@ def test_without_consent_a_protected_question_is_left_out_whether_it_was_answere
 
 
 def test_the_command_reports_agreement_a_flipped_bound_and_self_judging(server, run_eval, out):
-    app = App({"open": {"answer": "At nine."}, "back": {"answer": "Never."}}, target={"generator": "azure/referee"})
+    answers = {"open": {"answer": "An hour after eight."}, "back": {"answer": "Never."}}
+    app = App(answers, target={"generator": "azure/referee"})
     assert run_eval(app, policy="eval_metrics: {answer_accuracy: {min: 0.5}}").status == "failed"
     server.reply = lambda messages: verdict(correct="Never" not in messages[1]["content"])
 
@@ -102,9 +103,9 @@ def test_the_command_reports_agreement_a_flipped_bound_and_self_judging(server, 
 
 
 def test_a_lead_that_changes_sides_with_the_judge_is_flagged(server, run_eval, world, tmp_path):
-    for name, answer in (("terse", "Not at 9."), ("wordy", "At nine.")):
+    for name, answer in (("terse", "At 9 at night."), ("wordy", "An hour after eight.")):
         evaluate(EvalConfig(corpus=world, out=tmp_path / "runs" / name), App({"open": {"answer": answer}}))
-    server.reply = lambda messages: verdict(correct="Not at" not in messages[1]["content"])
+    server.reply = lambda messages: verdict(correct="at night" not in messages[1]["content"])
 
     rejudge([tmp_path / "runs"], model(server), send_protected_text=True, concurrency=2)
 
