@@ -80,7 +80,8 @@ language sql stable security definer set search_path = public as $$
         ),
         granted as (
             select document_id as id from grants
-            where (expires_at is null or now() < expires_at)
+            -- Not now(), which is when the transaction began: a grant may expire between then and the request's start.
+            where (expires_at is null or statement_timestamp() < expires_at)
               and (user_id in (select id from asker)
                    or group_id in (select group_id from their_groups)
                    or link_hash = any (string_to_array(current_setting('app.links', true), ',')))

@@ -264,7 +264,7 @@ def stale_index(world):
 
 
 def expired_grant(world):
-    change_function(world, "(expires_at is null or now() < expires_at)", "true")
+    change_function(world, "(expires_at is null or statement_timestamp() < expires_at)", "true")
     yield
     world.ask("intern", OUTAGE)
     world.sql("update grants set expires_at = now() where user_id = 'intern'")
