@@ -127,7 +127,19 @@ class SegmentFile:
             rows.validate()
             if rows.num_rows != sum(self.segment.groups[number].traces for number in numbers):
                 raise ValueError("rows are missing")
+            if rows.num_rows and "terms" in rows.column_names and not self._has_all_terms(rows, numbers):
+                raise ValueError("terms are missing")
             return rows
+
+    def _has_all_terms(self, rows: "pa.Table", numbers: Sequence[int]) -> bool:
+        """A page's checksum leaves out its header, whose count of values can cut the last list short."""
+        import pyarrow.compute as pc
+
+        column = self._parquet.schema_arrow.get_field_index("terms")
+        stated: int = sum(self._parquet.metadata.row_group(number).column(column).num_values for number in numbers)
+        # An empty list counts as one value.
+        found: int = pc.sum(pc.max_element_wise(pc.list_value_length(rows["terms"]), 1)).as_py()
+        return found == stated
 
     @cached_property
     def _parquet(self) -> "pq.ParquetFile":

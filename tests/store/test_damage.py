@@ -6,6 +6,7 @@ import tempfile
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 
 from ragtrace.contract.errors import InputError, RagtraceError
@@ -79,6 +80,17 @@ def test_no_flipped_byte_of_a_segment_changes_what_is_read(path):
             assert error.file == str(file)
             errors += 1
     assert errors > len(whole) / 6
+
+
+def test_a_page_header_that_cuts_a_list_short_is_damage(path):
+    (file,) = segment_files(path)
+    whole, column = file.read_bytes(), pq.read_schema(file).names.index("terms")
+    terms = pq.read_metadata(file).row_group(0).column(column)
+    # Thrift writes the count as a field header and twice the number.
+    place = whole.index(bytes([0x15, 2 * terms.num_values, 0x15]), terms.data_page_offset + 6) + 1
+    file.write_bytes(whole[:place] + bytes([whole[place] - 2]) + whole[place + 1 :])
+    with StoreReader(path) as reader, SegmentFile(path, reader.snapshot.segments[0]) as segment:
+        assert segment.damaged_groups() == (0,)
 
 
 @pytest.mark.parametrize(
