@@ -5,7 +5,6 @@ unusual: copies of a span, and malformed users or documents. tests/store/test_qu
 """
 
 from collections.abc import Iterable, Mapping
-from zlib import crc32
 
 import msgspec
 import pyarrow as pa
@@ -13,6 +12,7 @@ import pyarrow as pa
 from ragtrace.contract import attributes as attr
 from ragtrace.store.codec import slot_of
 from ragtrace.store.database import clamp
+from ragtrace.store.query import short_hashes
 from ragtrace.store.segment_writer import ROW_SCHEMA
 
 
@@ -80,7 +80,7 @@ def quick_rows(arrays: Iterable[bytes], received_ns: Mapping[str, int]) -> tuple
         "start_ns": [clamp(row.start_ns) for row in rows.values()],
         "received_ns": [received_ns[trace_id] for trace_id in rows],
         "spans": [len(row.spans) for row in rows.values()],
-        "terms": [[crc32(token.encode()) for token in row.tokens if token is not None] for row in rows.values()],
+        "terms": [short_hashes([token for token in row.tokens if token is not None]) for row in rows.values()],
         "payload": [b"".join(row.spans) for row in rows.values()],
     }
     return pa.table(columns, schema=ROW_SCHEMA), max([head.start_ns for head in heads], default=0)

@@ -482,7 +482,7 @@ def _other_terms(row: RequestRow) -> list[tuple[str, str]]:
 
 def _has_unfilled(connection: sqlite3.Connection, query: Query, failing: bool = False, term: int | None = None) -> bool:
     """Among the rows of the query's period, or only those that fail or have a term."""
-    has_marks = connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'marks'").fetchone()
+    has_marks = has_table(connection, "marks")
     if has_marks and connection.execute("SELECT 1 FROM marks WHERE name = ?", (_FILLED,)).fetchone():
         return False
     among = Query(query.since_ns, query.until_ns, verdict=Verdict.FAIL if failing else query.verdict)
