@@ -66,14 +66,15 @@ def cause_of(judgement: Judgement) -> RootCause | None:
 
 def leaked_documents(judgement: Judgement) -> list[str]:
     """The one that shows the cause best comes first: by its route, then by how far it came, then by its rank."""
-    request = judgement.request
-    ranking = [doc for step in request.steps for doc in step.ranked or ()]
-    rank = {doc: place for place, doc in enumerate(dict.fromkeys(ranking))}
     reached = {
         finding.doc: max(map(STAGES.index, finding.stages))
         for finding in judgement.findings
         if finding.rule == "leak" and finding.verdict is Verdict.FAIL and finding.doc
     }
+    if not reached:
+        return []
+    ranking = [doc for step in judgement.request.steps for doc in step.ranked or ()]
+    rank = {doc: place for place, doc in enumerate(dict.fromkeys(ranking))}
     routes, unrecorded = _routes(judgement), len(_ROUTES)
     return sorted(reached, key=lambda doc: (routes.get(doc, unrecorded), -reached[doc], rank.get(doc, len(rank)), doc))
 
