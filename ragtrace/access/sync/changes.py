@@ -67,8 +67,14 @@ def find_edits(old: Mapping[Name, Record], new: Mapping[Name, Record], has_direc
         if isinstance(record, Document):
             # Its aliases, secrets and text stay, so that an index that still serves it is found out.
             aliases = tuple(alias for alias in record.aliases if alias not in taken)
-            text = {"secrets": record.secrets, "chunks": record.chunks, "fingerprinted": record.fingerprinted}
-            left = replace(Document(record.id, deleted=True, aliases=aliases), **text)
+            left = Document(
+                record.id,
+                deleted=True,
+                aliases=aliases,
+                secrets=record.secrets,
+                chunks=record.chunks,
+                fingerprinted=record.fingerprinted,
+            )
         elif isinstance(record, User):
             left = replace(record, disabled=True) if has_directory else replace(record, groups=())
         else:
